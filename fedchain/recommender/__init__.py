@@ -1,0 +1,1 @@
+"""The product recommender: its tables, catalogue, model and evaluation."""

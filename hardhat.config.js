@@ -1,0 +1,17 @@
+// Compiles and tests contracts/ with npm's solc, so nothing is downloaded, and runs a local node.
+const { subtask } = require("hardhat/config");
+const { TASK_COMPILE_SOLIDITY_GET_SOLC_BUILD } = require("hardhat/builtin-tasks/task-names");
+const { version } = require("solc/package.json");
+
+subtask(TASK_COMPILE_SOLIDITY_GET_SOLC_BUILD).setAction(async () => ({
+  compilerPath: require.resolve("solc/soljson.js"),
+  isSolcJs: true,
+  version,
+  longVersion: require("solc").version(),
+}));
+
+module.exports = {
+  solidity: { version, settings: require("./contracts/settings.json") },
+  networks: { hardhat: { hardfork: "cancun" } },
+  paths: { tests: "contracts/test", cache: "build/hardhat/cache", artifacts: "build/hardhat/artifacts" },
+};
