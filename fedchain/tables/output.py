@@ -1,0 +1,61 @@
+"""Results as a CSV or Parquet file, written whole or not at all."""
+
+import os
+import re
+import secrets
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import duckdb
+import numpy as np
+from numpy.typing import NDArray
+
+from fedchain.errors import InputError
+from fedchain.tables.sql import cause, identifier, literal, scratch_database
+
+# Text that a spreadsheet would run, and the signed numbers among it, which are harmless.
+_FORMULA = r"^\s*[-=+@]|^[\t\r]"
+_NUMBER = r"[-+][0-9]+(\.[0-9]+)?"
+
+
+def write_table(path: str | os.PathLike[str], columns: Mapping[str, Sequence[Any] | NDArray[Any]]) -> None:
+    """Write equally long columns. In CSV, text that would start a formula gets a leading apostrophe."""
+    path = Path(path)
+    form = path.suffix.lower().removeprefix(".")
+    if form not in ("csv", "parquet"):
+        raise InputError(f"{path}: cannot tell which format to write; end the name in .csv or .parquet")
+    arrays, selected = {}, []
+    for index, (name, column) in enumerate(columns.items()):
+        cell = f"c{index}"
+        arrays[cell] = array = _as_array(column)
+        if array.dtype == object:
+            cell = _defused(f"{cell}::VARCHAR") if form == "csv" else f"{cell}::VARCHAR"
+        heading = f"'{name}" if form == "csv" and re.match(_FORMULA, name) else name
+        selected.append(f"{cell} AS {identifier(heading)}")
+
+    # Absolute, so that DuckDB cannot take it for a URL or expand a tilde.
+    partial = path.absolute().with_name(f".fedchain-{secrets.token_hex(8)}")
+    with scratch_database() as (db, _):
+        db.register("result", arrays)
+        try:
+            db.execute(
+                f"COPY (SELECT {', '.join(selected)} FROM result) TO {literal(partial)} (FORMAT {form})"
+            )
+            partial.replace(path)
+        except (OSError, duckdb.IOException) as error:
+            raise InputError(f"{path}: {cause(error)}; choose a file in a folder you can write to") from error
+        finally:
+            if partial.exists():
+                partial.unlink()
+
+
+def _as_array(column: Sequence[Any] | NDArray[Any]) -> NDArray[Any]:
+    """Numbers as numbers, and text as objects: a fixed-width array would grow with its longest cell."""
+    first = next(iter(column), "")
+    return np.ascontiguousarray(column, object if isinstance(first, str) else None)
+
+
+def _defused(cell: str) -> str:
+    risky = f"regexp_matches({cell}, '{_FORMULA}') AND NOT regexp_full_match({cell}, '{_NUMBER}')"
+    return f"CASE WHEN {risky} THEN '''' || {cell} ELSE {cell} END"
