@@ -10,8 +10,13 @@ subtask(TASK_COMPILE_SOLIDITY_GET_SOLC_BUILD).setAction(async () => ({
   longVersion: require("solc").version(),
 }));
 
+// Instrumented code gets a folder of its own, so that the tests and slither never pick it up.
+const coverage = Boolean(process.env.SOLIDITY_COVERAGE);
+if (coverage) require("solidity-coverage");
+const output = coverage ? "build/coverage" : "build/hardhat";
+
 module.exports = {
   solidity: { version, settings: require("./contracts/settings.json") },
   networks: { hardhat: { hardfork: "cancun" } },
-  paths: { tests: "contracts/test", cache: "build/hardhat/cache", artifacts: "build/hardhat/artifacts" },
+  paths: { tests: "contracts/test", cache: `${output}/cache`, artifacts: `${output}/artifacts` },
 };
