@@ -1,4 +1,6 @@
 // SPDX-License-Identifier: Apache-2.0
+// The libraries allow a range of compilers, and this pin picks the one that builds them all.
+// slither-disable-next-line pragma
 pragma solidity 0.8.39;
 
 import {ECDSA} from "@openzeppelin/contracts/utils/cryptography/ECDSA.sol";
@@ -70,11 +72,14 @@ contract Registry {
     uint256 private constant MAX_WITNESSES = 64;
     uint256 private constant MAX_EVIDENCE = 514;
 
+    // The compiler hashes these strings, so their length costs no gas.
+    // solhint-disable gas-small-strings
     bytes32 private constant DOMAIN_TYPE =
         keccak256("EIP712Domain(string name,string version,uint256 chainId,address verifyingContract)");
     bytes32 private constant WITNESS_TYPE = keccak256("Witness(bytes32 run,uint32 round,bytes32 head,bytes32 model)");
     bytes32 private constant DISPUTE_TYPE = keccak256("Dispute(bytes32 run,uint32 round,uint8 reason,bytes evidence)");
     bytes32 private constant REVOCATION_TYPE = keccak256("Revocation(bytes32 run)");
+    // solhint-enable gas-small-strings
 
     mapping(bytes32 run => Run) private _runs;
     mapping(bytes32 run => mapping(uint32 index => Dispute)) private _disputes;
@@ -82,11 +87,21 @@ contract Registry {
     /// @notice Whether a party has used its one dispute of a run.
     mapping(bytes32 run => mapping(address party => bool)) public hasDisputed;
 
+    // Only what clients filter by is indexed, as a topic costs more gas than a word of data.
+    // solhint-disable gas-indexed-events
+
+    /// @notice A run was opened. Its manifest is logged as the coordinator gave it, unchecked.
     event Opened(bytes32 indexed run, address indexed coordinator, bytes32 indexed parent, bytes manifest);
+    /// @notice A round was pinned. All but `run` went into the head, so the events suffice to recompute it.
     event Anchored(bytes32 indexed run, uint32 round, bytes32 record, bytes32 model, uint32 voters, uint32 step);
+    /// @notice A model became final. Bit i of `signers` is set if witness i signed.
     event Finalised(bytes32 indexed run, bytes32 indexed model, bytes32 head, uint64 signers);
+    /// @notice A party disputed a run. `disputeOf` has the evidence.
     event Disputed(bytes32 indexed run, address indexed party, uint32 round, Reason reason);
+    /// @notice A run was revoked: by the witnesses in `signers`, or by its coordinator if that is zero.
     event Revoked(bytes32 indexed run, uint64 signers);
+
+    // solhint-enable gas-indexed-events
 
     error AlreadyOpened();
     error BadWitnessList();
@@ -109,6 +124,8 @@ contract Registry {
         if (count == 0 || count > MAX_WITNESSES) revert BadWitnessList();
         address previous = address(0);
         for (uint256 i = 0; i < count; ++i) {
+            // Equality must fail too: it is a repeated witness, or the zero address.
+            // solhint-disable-next-line gas-strict-inequalities
             if (terms.witnesses[i] <= previous) revert BadWitnessList();
             previous = terms.witnesses[i];
         }
