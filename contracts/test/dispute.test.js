@@ -1,0 +1,127 @@
+const assert = require("node:assert/strict");
+const { hexlify, id } = require("ethers");
+const fc = require("fast-check");
+const fuzz = require("./support/fuzz");
+const { malleate } = require("./support/protocol");
+const { Reason, Registry, Stage, refuses } = require("./support/registry");
+const { MEMBERS, OUTSIDER, Run, WITNESSES } = require("./support/run");
+
+const [member, otherMember] = MEMBERS;
+
+describe("dispute", () => {
+  let run;
+
+  beforeEach(async () => {
+    run = await Run.anchored();
+  });
+
+  it("records any claim that a member or witness signed, whoever submits it", async () => {
+    const keys = [...MEMBERS, ...WITNESSES.slice(0, 5)];
+    const claims = fc.record({ round: fuzz.uint32, reason: fuzz.reason, evidence: fuzz.bytes(0, 514) });
+    await fuzz.forAll(fc.tuple(fc.nat(keys.length - 1), claims, fuzz.caller), async ([position, claim, from]) => {
+      const run = await Run.anchored();
+      const before = await run.state();
+      const party = keys[position].address;
+      const { events } = await run.dispute(await run.complaint(keys[position], claim), { from });
+      assert.deepEqual(events, [{ name: "Disputed", run: run.id, party, round: claim.round, reason: claim.reason }]);
+      assert.deepEqual(await run.registry.view("disputeOf", run.id, 0), { party, ...claim });
+      assert.deepEqual(await run.state(), { ...before, disputes: 1n });
+    });
+  });
+
+  it("takes a dispute before any round is anchored", async () => {
+    const run = await Run.opened();
+    await run.dispute(await run.complaint(member));
+    assert.equal((await run.state()).disputes, 1n);
+  });
+
+  it("takes 514 bytes of evidence, but not 515", async () => {
+    const filler = (length) => hexlify(new Uint8Array(length).fill(7));
+    await refuses(run.dispute(await run.complaint(member, { evidence: filler(515) })), "EvidenceTooLong()");
+    await run.dispute(await run.complaint(member, { evidence: filler(514) }));
+    assert.equal((await run.registry.view("disputeOf", run.id, 0)).evidence, filler(514));
+  });
+
+  it("refuses a party's second dispute, whether replayed or new", async () => {
+    const complaint = await run.complaint(member);
+    await run.dispute(complaint);
+    await refuses(run.dispute(complaint), "AlreadyDisputed()");
+    await refuses(run.dispute(await run.complaint(member, { round: 3n, reason: Reason.Other })), "AlreadyDisputed()");
+  });
+
+  it("lets a party dispute each of its runs", async () => {
+    const other = await Run.anchored({ registry: run.registry, manifest: id("other") });
+    await run.dispute(await run.complaint(member));
+    await other.dispute(await other.complaint(member));
+    assert.equal((await other.state()).disputes, 1n);
+  });
+
+  it("refuses an outsider, with no proof or with a member's", async () => {
+    const complaint = await run.complaint(OUTSIDER);
+    await refuses(run.dispute(complaint), "NotAParty()");
+    await refuses(run.dispute({ ...complaint, proof: run.proofs[member.address] }), "NotAParty()");
+  });
+
+  it("refuses a party of another run only", async () => {
+    const larger = await Run.anchored({ registry: run.registry, witnessCount: 6 });
+    const key = larger.witnesses[5];
+    await refuses(run.dispute({ ...(await run.complaint(key)), proof: larger.proofs[key.address] }), "NotAParty()");
+  });
+
+  it("refuses a claim signed in a member's name by anyone else", async () => {
+    for (const key of [OUTSIDER, otherMember]) {
+      await refuses(run.dispute(await run.complaint(key, { party: member.address })), "NotAParty()");
+    }
+  });
+
+  it("refuses a malleated signature", async () => {
+    const complaint = await run.complaint(member);
+    const { twin, error } = malleate(complaint.signature);
+    await refuses(run.dispute({ ...complaint, signature: twin }), error);
+  });
+
+  for (const [field, value] of Object.entries({ round: 3n, reason: Reason.Other, evidence: "0x1235" })) {
+    it(`refuses a claim whose ${field} was changed after signing`, async () => {
+      const complaint = await run.complaint(member);
+      await refuses(run.dispute({ ...complaint, claim: { ...complaint.claim, [field]: value } }), "NotAParty()");
+    });
+  }
+
+  const elsewhere = {
+    run: async () => ({ run: id("other") }),
+    registry: async () => ({ registry: await Registry.deploy() }),
+    "chain id": async () => ({ registry: { ...run.registry, chainId: 1 } }),
+  };
+  for (const [what, changes] of Object.entries(elsewhere)) {
+    it(`refuses a claim signed for another ${what}`, async () => {
+      await refuses(run.dispute(await run.complaint(member, await changes())), "NotAParty()");
+    });
+  }
+
+  it("refuses a reason that does not exist", async () => {
+    await refuses(run.dispute(await run.complaint(member, { reason: 3n })), "()");
+  });
+
+  it("takes BadRecord after finalisation", async () => {
+    await run.finalise();
+    const before = await run.state();
+    await run.dispute(await run.complaint(member, { reason: Reason.BadRecord }));
+    assert.deepEqual(await run.state(), { ...before, disputes: 1n });
+  });
+
+  for (const reason of ["LeftOut", "Other"]) {
+    it(`refuses ${reason} after finalisation`, async () => {
+      await run.finalise();
+      await refuses(run.dispute(await run.complaint(member, { reason: Reason[reason] })), `WrongStage(${Stage.Final})`);
+    });
+  }
+
+  for (const [stage, found] of [["unopened", Stage.Unknown], ["revoked", Stage.Revoked]]) {
+    it(`refuses a run that is ${stage}, whatever the reason`, async () => {
+      const run = await Run[stage]();
+      for (const reason of Object.values(Reason)) {
+        await refuses(run.dispute(await run.complaint(member, { reason })), `WrongStage(${found})`);
+      }
+    });
+  }
+});

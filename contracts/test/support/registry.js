@@ -1,0 +1,70 @@
+// Deploys and calls the registry on Hardhat's in-process chain, in plain values that `assert` can compare.
+const assert = require("node:assert/strict");
+const { Interface, Result, getAddress } = require("ethers");
+const { artifacts, network } = require("hardhat");
+
+const Stage = { Unknown: 0n, Open: 1n, Final: 2n, Revoked: 3n };
+const Reason = { BadRecord: 0n, LeftOut: 1n, Other: 2n };
+
+// The first three of Hardhat's funded accounts.
+const COORDINATOR = "0xf39Fd6e51aad88F6F4ce6aB8827279cffFb92266";
+const STRANGER = "0x70997970C51812dc3A010C7d01b50e0d17dc79C8";
+const RELAYER = "0x3C44CdDdB6a900fa2b585dd299e03d12FA4293BC";
+
+const artefact = artifacts.readArtifactSync("Registry");
+const abi = new Interface(artefact.abi);
+
+/** A revert, with a message such as "WrongStage(2)". It is "()" where the ABI decoder refused the call. */
+class Refusal extends Error {
+  constructor(data) {
+    const error = data === "0x" ? { name: "", args: [] } : abi.parseError(data);
+    super(`${error.name}(${error.args.join(", ")})`);
+  }
+}
+
+async function request(method, ...params) {
+  try {
+    return await network.provider.request({ method, params });
+  } catch (error) {
+    throw typeof error.data === "string" ? new Refusal(error.data) : error;
+  }
+}
+
+async function transact(transaction) {
+  return request("eth_getTransactionReceipt", await request("eth_sendTransaction", transaction));
+}
+
+function decodeEvent(log) {
+  const { name, args } = abi.parseLog(log);
+  return { name, ...args.toObject() };
+}
+
+class Registry {
+  static async deploy() {
+    const { contractAddress } = await transact({ from: RELAYER, data: artefact.bytecode });
+    return new Registry(getAddress(contractAddress));
+  }
+
+  constructor(address) {
+    this.address = address;
+    this.chainId = network.config.chainId;
+  }
+
+  async send(from, method, ...args) {
+    const receipt = await transact({ from, to: this.address, data: abi.encodeFunctionData(method, args) });
+    return { events: receipt.logs.map(decodeEvent), block: BigInt(receipt.blockNumber), gas: Number(receipt.gasUsed) };
+  }
+
+  async view(method, ...args) {
+    const call = { from: COORDINATOR, to: this.address, data: abi.encodeFunctionData(method, args) };
+    const [value] = abi.decodeFunctionResult(method, await request("eth_call", call));
+    return value instanceof Result ? value.toObject() : value;
+  }
+}
+
+/** Asserts that the call reverts with exactly this error and these arguments. */
+async function refuses(call, error) {
+  await assert.rejects(call, { message: error });
+}
+
+module.exports = { COORDINATOR, RELAYER, STRANGER, Reason, Refusal, Registry, Stage, refuses };

@@ -1,0 +1,75 @@
+const assert = require("node:assert/strict");
+const { ZeroAddress, ZeroHash, id } = require("ethers");
+const fuzz = require("./support/fuzz");
+const { RELAYER, Reason } = require("./support/registry");
+const { MEMBERS, Run, batch } = require("./support/run");
+
+describe("stands", () => {
+  it("holds for the final model, and not for an earlier or any other", async () => {
+    const run = await Run.final();
+    assert.equal(await run.stands(), true);
+    for (const model of [ZeroHash, run.terms.genesis, batch(3)[1].model]) assert.equal(await run.stands(model), false);
+    await fuzz.forAll(fuzz.bytes32, async (model) => assert.equal(await run.stands(model), false));
+  });
+
+  it("fails for a run that was never opened, whose model reads as zero", async () => {
+    const run = await Run.unopened();
+    assert.equal(await run.stands(ZeroHash), false);
+  });
+
+  for (const stage of ["opened", "anchored", "revoked"]) {
+    it(`fails for the last model of a run that is ${stage}`, async () => {
+      const run = await Run[stage]();
+      assert.equal(await run.stands(), false);
+    });
+  }
+
+  it("fails once the witnesses revoke the final model", async () => {
+    const run = await Run.final();
+    await run.revokeByWitnesses();
+    assert.equal(await run.stands(), false);
+  });
+
+  it("fails after a dispute that came before finalisation", async () => {
+    const run = await Run.anchored();
+    await run.dispute(await run.complaint(MEMBERS[0], { reason: Reason.LeftOut }));
+    await run.finalise();
+    assert.equal(await run.stands(), false);
+  });
+
+  it("fails after a dispute of the final model", async () => {
+    const run = await Run.final();
+    await run.dispute(await run.complaint(MEMBERS[0]));
+    assert.equal(await run.stands(), false);
+  });
+});
+
+describe("runOf", () => {
+  it("is all zero for an id that was never opened", async () => {
+    const { registry } = await Run.final();
+    const fields = Object.values(await registry.view("runOf", id("unknown")));
+    assert.deepEqual(new Set(fields.map(BigInt)), new Set([0n]));
+  });
+});
+
+describe("disputeOf", () => {
+  it("lists disputes in order of arrival, then an empty one", async () => {
+    const run = await Run.anchored();
+    const complaints = await Promise.all([2, 0, 3].map((i) => run.complaint(MEMBERS[i], { round: BigInt(i) })));
+    for (const complaint of complaints) await run.dispute(complaint);
+    const listed = await Promise.all([0, 1, 2, 3].map((index) => run.registry.view("disputeOf", run.id, index)));
+    const empty = { party: ZeroAddress, round: 0n, reason: 0n, evidence: "0x" };
+    assert.deepEqual(listed, [...complaints.map(({ claim }) => claim), empty]);
+  });
+});
+
+describe("hasDisputed", () => {
+  it("holds for the party that signed, and not for the account that submitted", async () => {
+    const run = await Run.anchored();
+    const hasDisputed = (address) => run.registry.view("hasDisputed", run.id, address);
+    assert.equal(await hasDisputed(MEMBERS[0].address), false);
+    await run.dispute(await run.complaint(MEMBERS[0]), { from: RELAYER });
+    assert.equal(await hasDisputed(MEMBERS[0].address), true);
+    assert.equal(await hasDisputed(RELAYER), false);
+  });
+});
