@@ -9,13 +9,25 @@ from numpy.typing import NDArray
 
 from fedchain.errors import InputError
 from fedchain.tables.cells import clean_text
-from fedchain.tables.columns import ANY_ID, ITEM, USER, Columns, among, expected, find_column
+from fedchain.tables.columns import (
+    ANY_ID,
+    ITEM,
+    QUANTITY,
+    TIME,
+    USER,
+    Columns,
+    among,
+    expected,
+    find_column,
+    spelled,
+)
 from fedchain.tables.sources import Source, open_table, path_of
 from fedchain.tables.table import Coded, Table
 
 Kind = Literal["item", "user"]
 
 _SPELLINGS = {"item": (ITEM[0], *ANY_ID, *ITEM[1:]), "user": (USER[0], *ANY_ID, *USER[1:])}
+_USUAL_ATTRIBUTES = "title|name|description|category|brand|price|image|age|gender|country|city"
 _ID_FLAGS = {"item": "--items-id-column", "user": "--customers-id-column"}
 
 
@@ -40,28 +52,14 @@ def read_attributes(
     sheet: str | None = None,
 ) -> Attributes:
     """Read a table of items or customers. An id on several rows gets its commonest values."""
-    pattern = expected((*ITEM, *USER, *ANY_ID), [id_column])
+    pattern = expected((*ITEM, *USER, *ANY_ID, _USUAL_ATTRIBUTES), [id_column])
     with open_table(source, pattern, Columns(encoding=encoding, sheet=sheet)) as table:
         key = _id_column(table, kind, id_column, f"name it with {_ID_FLAGS[kind]}")
         table.load({f"c{index}": index for index in range(len(table.names))})
         ids = _load_ids(table, key)
-        columns: dict[str, list[str | None]] = {}
-        nameless, conflicts = np.zeros(len(ids.codes), bool), []
-        for index, name in enumerate(table.names):
-            if index == key:
-                continue
-            raw = table.coded(f"c{index}")
-            cells = raw.renamed([clean_text(value) for value in raw.values])
-            if not cells.values:
-                continue
-            label = table.label(index) if table.names.count(name) == 1 else f"{name} {index + 1}".strip()
-            columns[label], conflicting = _commonest(ids, cells)
-            nameless |= (ids.codes < 0) & (cells.codes >= 0)
-            if len(conflicting):
-                conflicts.append(f"{label!r} ({len(conflicting):,}, such as {ids.values[conflicting[0]]!r})")
-    notes = [f"Left out {nameless.sum():,} rows without an id."] if nameless.any() else []
-    if conflicts:
-        notes.append(f"Repeated ids disagree on {', '.join(conflicts)}; each got its commonest value.")
+        columns, notes = _describe(table, kind, key, ids)
+    if not any(table.names):
+        notes.append(f"Found no header, so the first row is data and column {key + 1} holds the ids.")
     path = path_of(source)
     return Attributes(ids.values, dict(sorted(columns.items())), path and path.absolute().parent, notes)
 
@@ -78,9 +76,10 @@ def read_item_map(source: Source, *, encoding: str | None = None) -> dict[str, s
     """A shop's own product codes, in the first column, with their catalogue ids, in the second."""
     pattern = expected((*_SPELLINGS["item"], "from|to|old|new"), [])
     with open_table(source, pattern, Columns(encoding=encoding)) as table:
-        if len(table.names) < 2 or any(table.names[2:]):
+        table.load({f"c{index}": index for index in range(len(table.names))})
+        further = (table.ids(f"c{index}", index).values for index in range(2, len(table.names)))
+        if len(table.names) < 2 or any(further):
             raise InputError("an item map has two columns; give your own code, then the catalogue's id")
-        table.load({"c0": 0, "c1": 1})
         own, shared = _load_ids(table, 0), _load_ids(table, 1)
         halves = (own.codes < 0) != (shared.codes < 0)
         if halves.any():
@@ -103,6 +102,39 @@ def _load_ids(table: Table, column: int) -> Coded:
     if not ids.values:
         raise InputError(f"column {table.label(column)!r} holds no ids; fill it in")
     return ids
+
+
+def _describe(table: Table, kind: Kind, key: int, ids: Coded) -> tuple[dict[str, list[str | None]], list[str]]:
+    """The columns that describe the ids, and the notes on them."""
+    other = USER if kind == "item" else ITEM
+    orders = any(spelled(name, "|".join(other)) for i, name in enumerate(table.names) if i != key)
+    orders &= np.count_nonzero(ids.codes >= 0) > len(ids.values)
+    # An item's attributes are published with the model, so a customer's id must never become one.
+    foreign = "|".join(other + TIME + QUANTITY if orders else USER * (kind == "item"))
+    columns, skipped, conflicts = {}, [], []
+    nameless = np.zeros(len(ids.codes), bool)
+    for index, name in enumerate(table.names):
+        if index == key:
+            continue
+        raw = table.coded(f"c{index}")
+        cells = raw.renamed([clean_text(value) for value in raw.values])
+        if not cells.values:
+            continue
+        nameless |= (ids.codes < 0) & (cells.codes >= 0)
+        label = table.label(index) if table.names.count(name) == 1 else f"{name} {index + 1}".strip()
+        values, conflicting = _commonest(ids, cells)
+        if (name and spelled(name, foreign)) or (orders and 2 * len(conflicting) > len(ids.values)):
+            skipped.append(repr(label))
+            continue
+        columns[label] = values
+        if len(conflicting):
+            conflicts.append(f"{label!r} ({len(conflicting):,}, such as {ids.values[conflicting[0]]!r})")
+    notes = {
+        f"Left out rows without an id: {nameless.sum():,}.": nameless.any(),
+        f"Left out columns that describe orders: {', '.join(skipped)}.": skipped,
+        f"Repeated ids disagree on {', '.join(conflicts)}; each got its commonest value.": conflicts,
+    }
+    return columns, [note for note, applies in notes.items() if applies]
 
 
 def _commonest(ids: Coded, cells: Coded) -> tuple[list[str | None], NDArray[np.int64]]:

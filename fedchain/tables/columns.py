@@ -66,10 +66,14 @@ def expected(spellings: Spellings, flags: Iterable[str | None]) -> str:
     return "|".join([*spellings, *map(re.escape, filter(None, named))])
 
 
+def known_cells(row: Sequence[str], pattern: str) -> int:
+    return sum(spelled(cell, pattern) for cell in set(row))
+
+
 def find_header(rows: Sequence[Sequence[str]], pattern: str, header: bool | None) -> int | None:
     """The index of the header among a file's first rows, or None if the data starts at once."""
     filled = [sum(map(bool, row)) for row in rows]
-    known = [sum(spelled(cell, pattern) for cell in set(row)) for row in rows]
+    known = [known_cells(row, pattern) for row in rows]
     if header is False or not any(filled):
         return None
     best = max(range(len(rows)), key=lambda index: (known[index], filled[index]))
@@ -116,6 +120,8 @@ def find_column(names: Sequence[str], choice: str | None, spellings: Spellings, 
 
 
 def among(names: Sequence[str]) -> str:
+    if len(names) == 1:
+        return "in lines that have one cell each (does it need --delimiter?)"
     if not any(names):
         return f"among {len(names)} without a header"
     return "among " + ", ".join(repr(name[:40]) for name in names[:20]) + ", ..." * (len(names) > 20)

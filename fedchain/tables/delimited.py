@@ -8,12 +8,13 @@ from typing import TextIO
 
 from fedchain.errors import InputError
 from fedchain.tables.cells import clean_text
-from fedchain.tables.columns import Columns, find_header
+from fedchain.tables.columns import Columns, find_header, known_cells
 from fedchain.tables.sql import Database, literal
 from fedchain.tables.table import Table
 
 _SNIFFED_LINES = 200
 _HEADER_ROWS = 40
+_DELIMITERS = ",;|\t"
 
 
 def open_delimited(
@@ -24,12 +25,10 @@ def open_delimited(
         raise InputError("it is empty; export it again")
     if re.search(r"[\x00-\x08]", lines[0].rstrip("\0\n")):
         raise InputError("it is not text; save it as CSV, xlsx or Parquet, or name its --encoding")
-    delimiter = _delimiter(db, scratch / "head.csv", lines, flags.delimiter)
+    delimiter = _delimiter(db, scratch / "head.csv", lines, pattern, flags.delimiter)
 
     # `csv` takes one-character delimiters only, and says on which line each row ends.
-    reader = csv.reader(
-        (line.replace(delimiter, "\x1f") for line in lines), delimiter="\x1f", skipinitialspace=True
-    )
+    reader = csv.reader((line.replace(delimiter, "\x1f") for line in lines), delimiter="\x1f", skipinitialspace=True)
     rows, ends = [], [0]
     for row in islice(reader, _HEADER_ROWS):
         rows.append([clean_text(cell.replace("\x1f", delimiter)) for cell in row])
@@ -58,7 +57,7 @@ def open_delimited(
     return Table(db, names, cells, scan, encoding, title_lines, first_line=start + 1)
 
 
-def _delimiter(db: Database, sample: Path, lines: list[str], given: str | None) -> str:
+def _delimiter(db: Database, sample: Path, lines: list[str], pattern: str, given: str | None) -> str:
     if given is not None:
         delimiter = {"tab": "\t", "\\t": "\t"}.get(given, given)
         if not 1 <= len(delimiter.encode()) <= 4:
@@ -67,8 +66,25 @@ def _delimiter(db: Database, sample: Path, lines: list[str], given: str | None) 
     lines = list(filter(str.strip, lines))
     if all(line.count("::") > 1 for line in lines):
         return "::"  # MovieLens's, which the sniffer does not try.
-    sample.write_text("".join(lines), encoding="utf-8", newline="")
-    return _sniff(db, sample, "Delimiter")
+    # A title or a broken row misleads the sniffer, so it gets the header alone if there is a clear one.
+    split = [(line, cells) for line in lines if len(cells := re.split(f"[{_DELIMITERS}]", line)) > 1]
+    header = next((line for line, cells in split[:_HEADER_ROWS] if known_cells(cells, pattern) > 1), None)
+    below_title = lines.index(split[0][0]) if 2 * len(split) > len(lines) else 0
+    text = header or "".join(lines[below_title:])
+    sample.write_text(text, encoding="utf-8", newline="")
+    delimiter = _sniff(db, sample, "Delimiter")
+    if not header and delimiter != "\t":
+        _refuse_rivals(text, delimiter)
+    return delimiter
+
+
+def _refuse_rivals(text: str, delimiter: str) -> None:
+    """The sniffer picks one of two delimiters that both fit, as in `7;2,5`, without saying so."""
+    unquoted = re.sub('"[^"]*"', "", text).splitlines()
+    for rival in _DELIMITERS.replace(delimiter, ""):
+        counts = {line.count(rival) for line in unquoted}
+        if len(counts) == 1 and counts != {0}:
+            raise InputError(f"{delimiter!r} or {rival!r} may split its lines; give --delimiter or a header")
 
 
 def _sniff(db: Database, path: Path, what: str, delimiter: str | None = None) -> str:

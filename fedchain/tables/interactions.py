@@ -15,7 +15,6 @@ from fedchain.tables.table import Coded, Table
 from fedchain.tables.times import DATE_ORDERS, read_times
 
 _ROLES = {"user": USER, "item": ITEM, "time": TIME, "quantity": QUANTITY, "terminal": ()}
-_UNKNOWN_ITEM = "not in the catalogue"
 
 
 @dataclass(frozen=True)
@@ -108,7 +107,7 @@ def read_interactions(
 
         names = [(item_map or {}).get(code, code) for code in ids["item"].values]
         ids["item"] = ids["item"].renamed(names, None if catalogue is None else list(catalogue))
-        sieve.drop(_UNKNOWN_ITEM, ids["item"].codes < 0)
+        sieve.drop("not in the catalogue", ids["item"].codes < 0)
         rows: dict[str, NDArray[Any]] = {}
         for role, column in ids.items():
             kept = Coded(column.values, column.codes[sieve.kept])
@@ -145,12 +144,12 @@ def read_interactions(
 def _find_roles(table: Table, columns: Columns) -> dict[str, int]:
     """Each role's column. One that a flag has claimed is not guessed for another role."""
     choices: dict[str, str | None] = {role: getattr(columns, role) for role in _ROLES}
-    names, roles = list(table.names), {}
+    roles = {}
     for role, choice in choices.items():
         if choice is not None and not (role in ("time", "quantity") and choice.lower() == "none"):
             roles[role] = find_column(table.names, choice, (), f"--{role}-column")
-    unclaimed = [i for role, i in roles.items() if role != "terminal"]
-    names = ["" if i in unclaimed else name for i, name in enumerate(names)]
+    claimed = [i for role, i in roles.items() if role != "terminal"]
+    names = ["" if i in claimed else name for i, name in enumerate(table.names)]
     for role, choice in choices.items():
         if choice is None:
             roles[role] = find_column(names, None, _ROLES[role], f"--{role}-column")
@@ -207,4 +206,5 @@ def _sorted_distinct(table: Table, rows: dict[str, NDArray[Any]]) -> dict[str, N
 
 
 def _reasons(left_out: dict[str, int]) -> str:
-    return ", ".join(f"{count:,} {reason}" for reason, count in left_out.items())
+    """Such as "1 return, 2,500 duplicates"."""
+    return ", ".join(f"{n:,} {why.removesuffix('s') if n == 1 else why}" for why, n in left_out.items())

@@ -39,9 +39,7 @@ def write_table(path: str | os.PathLike[str], columns: Mapping[str, Sequence[Any
     with scratch_database() as (db, _):
         db.register("result", arrays)
         try:
-            db.execute(
-                f"COPY (SELECT {', '.join(selected)} FROM result) TO {literal(partial)} (FORMAT {form})"
-            )
+            db.execute(f"COPY (SELECT {', '.join(selected)} FROM result) TO {literal(partial)} (FORMAT {form})")
             partial.replace(path)
         except (OSError, duckdb.IOException) as error:
             raise InputError(f"{path}: {cause(error)}; choose a file in a folder you can write to") from error

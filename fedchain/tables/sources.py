@@ -14,7 +14,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any, Protocol, TextIO
 
-import charset_normalizer
+import chardet
 import duckdb
 from python_calamine import CalamineError, CalamineWorkbook
 
@@ -24,7 +24,7 @@ from fedchain.tables.delimited import open_delimited
 from fedchain.tables.sql import Database, cause, identifier, literal, scratch_database
 from fedchain.tables.table import Table
 
-_ENCODINGS = ["utf_8", "utf_16", "cp1252", "gb18030"]
+_ENCODINGS = ["ascii", "utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "cp1252", "gb18030"]
 _GZIP, _PARQUET, _WORKBOOKS = b"\x1f\x8b", b"PAR1\x15", (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")
 
 
@@ -65,6 +65,8 @@ def _open_file(db: Database, scratch: Path, path: Path, pattern: str, flags: Col
         raise InputError(f"{cause(error)}; give the path of a local table file") from error
     if data.startswith(_GZIP):
         data = gzip.decompress(data)
+    if not data:
+        raise InputError("it is empty; export it again")
     copy = scratch / "copy"
     if data.startswith(_PARQUET):
         copy.write_bytes(data)
@@ -85,13 +87,11 @@ def _open_file(db: Database, scratch: Path, path: Path, pattern: str, flags: Col
 
 def _decode(data: bytes, encoding: str | None) -> tuple[TextIO, str]:
     """The bytes as a stream of text with plain line ends, and the name of their encoding."""
+    encoding = encoding or chardet.detect(data, include_encodings=_ENCODINGS, max_bytes=len(data))["encoding"]
     if encoding is None:
-        match = charset_normalizer.from_bytes(data, cp_isolation=_ENCODINGS, threshold=1).best()
-        if match is None:
-            raise InputError("it is not text in a usual encoding; name its encoding with --encoding")
-        encoding = match.encoding
+        raise InputError("it is not text; save it as CSV, xlsx or Parquet, or name its --encoding")
     try:
-        name = codecs.lookup(encoding).name
+        name = codecs.lookup(encoding).name.removesuffix("-sig")
         return io.TextIOWrapper(io.BytesIO(data), "utf-8-sig" if name == "utf-8" else name), name
     except LookupError:
         raise InputError(f"--encoding {encoding!r} is unknown; try utf-8, cp1252 or gb18030") from None
@@ -99,8 +99,8 @@ def _decode(data: bytes, encoding: str | None) -> tuple[TextIO, str]:
 
 def _sheet_as_csv(data: bytes, sheet: str | None) -> TextIO:
     book = CalamineWorkbook.from_filelike(io.BytesIO(data))
-    named = (book.get_sheet_by_name(name) for name in book.sheet_names if sheet in (None, name))
-    found = [candidate for candidate in named if candidate.height]
+    names = [name for name in book.sheet_names if sheet in (None, name)]
+    found = [each for name in names if (each := book.get_sheet_by_name(name, load_merged_cells=False)).height]
     if len(found) != 1:
         problem = "several sheets hold data" if found else "no such sheet holds data"
         raise InputError(f"{problem}; choose among {book.sheet_names} with --sheet, or save one as a file")

@@ -106,9 +106,14 @@ class Table:
         return np.asarray(self.db.execute(f"SELECT {expression} AS v FROM {rows}").fetchnumpy()["v"])
 
     def coded(self, cell: str, rows: str = "cells") -> Coded:
-        self.db.execute(f"CREATE OR REPLACE TYPE code AS ENUM (SELECT DISTINCT {cell} FROM {rows})")
-        [(values,)] = self.db.execute("SELECT enum_range(NULL::code)").fetchall()
-        return Coded(values, self.fetch(f"enum_code({cell}::code)::INT", rows))
+        """A column of the loaded rows, in their order."""
+        self.db.execute(f"CREATE OR REPLACE TABLE known AS SELECT DISTINCT {cell} AS value FROM {rows}")
+        found = self.db.execute(
+            f"SELECT r.rowid AS row, known.rowid::INT AS code FROM {rows} r JOIN known ON r.{cell} = value"
+        ).fetchnumpy()
+        codes = np.empty(len(found["row"]), np.int32)
+        codes[found["row"]] = found["code"]
+        return Coded(self.fetch("value", "known").tolist(), codes)
 
     def ids(self, cell: str, column: int) -> Coded:
         """A loaded column as sorted ids, with -1 for the rows that have none."""

@@ -22,6 +22,9 @@ _UNIX_SECONDS = (1e8, 4.2e9)  # 1973 to 2103
 _EXCEL_DAYS = (20_000, 80_000)  # 1954 to 2119
 _EXCEL_EPOCH = (_EPOCH - date(1899, 12, 30)).days
 
+# SQL for a cell that may be a number. 45322,5 has a decimal comma, but 1,000 may have either kind.
+_NUMBER = r"""CASE WHEN contains(time, ':') THEN NULL WHEN NOT contains(time, ',') THEN time
+    WHEN NOT regexp_full_match(time, '\s*\d{1,3},\d{3}\s*') THEN replace(time, ',', '.') END"""
 _ISO = r"\d{4}-\d\d-\d\d([ T]\d\d:\d\d:\d\d(\.\d+)?)?"
 _ISO_ZONED = r"\d{4}-\d\d-\d\d[ T]\d\d:\d\d:\d\d(\.\d+)?(Z|[-+]\d\d(:?\d\d)?)"
 _TIME_OF_DAY = re.compile(
@@ -42,10 +45,10 @@ class Times:
 def read_times(table: Table, column: int, kept: NDArray[np.bool_], date_order: str | None) -> Times:
     """The times of the kept rows, from the loaded column `time`. Other rows may hold anything."""
     table.refuse_rounded(column)
-    numbers = table.fetch("coalesce(try_cast(time AS DOUBLE), 'NaN')")[kept]
-    readable = np.isfinite(numbers) & (np.abs(numbers) < 2.0**63)
+    numbers = table.fetch(f"coalesce(try_cast({_NUMBER} AS DOUBLE), 'NaN')")[kept]
+    readable = np.abs(numbers) < 2.0**63
     if readable.all():
-        whole = table.fetch("coalesce(try_cast(time AS BIGINT), 0)")[kept]
+        whole = table.fetch(f"coalesce(try_cast({_NUMBER} AS BIGINT), 0)")[kept]
         return _from_numbers(table.names[column], numbers, whole)
     if readable.mean() <= 0.5:
         times = _from_text(table, kept, date_order)
@@ -108,9 +111,7 @@ def _from_text(table: Table, kept: NDArray[np.bool_], date_order: str | None) ->
     return Times(values, f"{order} dates" if order else "dates")
 
 
-def _settle_order(
-    days: list[str], readings: dict[str, NDArray[np.int64]], used: NDArray[np.int32]
-) -> str | None:
+def _settle_order(days: list[str], readings: dict[str, NDArray[np.int64]], used: NDArray[np.int32]) -> str | None:
     """The order that the column's own dates allow; None if it makes no difference."""
     day_first, month_first = readings.values()
     only_day_first = (day_first != _UNREADABLE) & (month_first == _UNREADABLE)
