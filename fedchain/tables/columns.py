@@ -48,6 +48,9 @@ TIME = (CLOCK, ORDER_NUMBER)
 QUANTITY = (f"({_ORDER}|{_ITEM}|lineitem)?(quantity|qty|units|menge|数量)(sold|ordered|purchased)?",)
 ANY_ID = (f"(own|our|old|new|local|shop|catalog|catalogue)?({_ID}|sku)",)
 
+HEADER_ROWS = 40
+"""How far down a header is looked for."""
+
 _NUMERIC = re.compile(r"[-+]?\d[\d.,:/ T+-]*Z?")
 
 
@@ -121,7 +124,7 @@ def find_column(names: Sequence[str], choice: str | None, spellings: Spellings, 
 
 def among(names: Sequence[str]) -> str:
     if len(names) == 1:
-        return "in lines that have one cell each (does it need --delimiter?)"
+        return "in a table of one column (does it need --delimiter?)"
     if not any(names):
         return f"among {len(names)} without a header"
     return "among " + ", ".join(repr(name[:40]) for name in names[:20]) + ", ..." * (len(names) > 20)

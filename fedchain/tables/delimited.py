@@ -8,12 +8,11 @@ from typing import TextIO
 
 from fedchain.errors import InputError
 from fedchain.tables.cells import clean_text
-from fedchain.tables.columns import Columns, find_header, known_cells
+from fedchain.tables.columns import HEADER_ROWS, Columns, find_header, known_cells
 from fedchain.tables.sql import Database, literal
 from fedchain.tables.table import Table
 
 _SNIFFED_LINES = 200
-_HEADER_ROWS = 40
 _DELIMITERS = ",;|\t"
 
 
@@ -30,7 +29,7 @@ def open_delimited(
     # `csv` takes one-character delimiters only, and says on which line each row ends.
     reader = csv.reader((line.replace(delimiter, "\x1f") for line in lines), delimiter="\x1f", skipinitialspace=True)
     rows, ends = [], [0]
-    for row in islice(reader, _HEADER_ROWS):
+    for row in islice(reader, HEADER_ROWS):
         rows.append([clean_text(cell.replace("\x1f", delimiter)) for cell in row])
         ends.append(reader.line_num)
     header = find_header(rows, pattern, flags.header)
@@ -68,7 +67,7 @@ def _delimiter(db: Database, sample: Path, lines: list[str], pattern: str, given
         return "::"  # MovieLens's, which the sniffer does not try.
     # A title or a broken row misleads the sniffer, so it gets the header alone if there is a clear one.
     split = [(line, cells) for line in lines if len(cells := re.split(f"[{_DELIMITERS}]", line)) > 1]
-    header = next((line for line, cells in split[:_HEADER_ROWS] if known_cells(cells, pattern) > 1), None)
+    header = next((line for line, cells in split[:HEADER_ROWS] if known_cells(cells, pattern) > 1), None)
     below_title = lines.index(split[0][0]) if 2 * len(split) > len(lines) else 0
     text = header or "".join(lines[below_title:])
     sample.write_text(text, encoding="utf-8", newline="")

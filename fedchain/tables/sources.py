@@ -19,7 +19,7 @@ import duckdb
 from python_calamine import CalamineError, CalamineWorkbook
 
 from fedchain.errors import InputError
-from fedchain.tables.columns import Columns
+from fedchain.tables.columns import HEADER_ROWS, Columns, known_cells
 from fedchain.tables.delimited import open_delimited
 from fedchain.tables.sql import Database, cause, identifier, literal, scratch_database
 from fedchain.tables.table import Table
@@ -53,7 +53,9 @@ def open_table(source: Source, header_pattern: str, flags: Columns) -> Iterator[
             raise InputError(f"{name}: {error}") from None
         except UnicodeError as error:
             raise InputError(f"{name}: {cause(error)}; name the right encoding with --encoding") from error
-        except (duckdb.Error, CalamineError, csv.Error, gzip.BadGzipFile, zlib.error, EOFError) as error:
+        except CalamineError as error:
+            raise InputError(f"{name}: it is damaged or no workbook; unpack it, or export it again") from error
+        except (duckdb.Error, csv.Error, gzip.BadGzipFile, zlib.error, EOFError) as error:
             raise InputError(f"{name}: it is damaged ({cause(error)}); export it again") from error
 
 
@@ -72,7 +74,7 @@ def _open_file(db: Database, scratch: Path, path: Path, pattern: str, flags: Col
         copy.write_bytes(data)
         return _open_typed(db, f"read_parquet({literal(copy)})")
     if data.startswith(_WORKBOOKS):
-        sheet = _sheet_as_csv(data, flags.sheet)
+        sheet = _sheet_as_csv(data, pattern, flags.sheet)
         return open_delimited(db, scratch, sheet, None, pattern, replace(flags, delimiter=","))
 
     text, encoding = _decode(data, flags.encoding)
@@ -97,10 +99,16 @@ def _decode(data: bytes, encoding: str | None) -> tuple[TextIO, str]:
         raise InputError(f"--encoding {encoding!r} is unknown; try utf-8, cp1252 or gb18030") from None
 
 
-def _sheet_as_csv(data: bytes, sheet: str | None) -> TextIO:
+def _sheet_as_csv(data: bytes, pattern: str, name: str | None) -> TextIO:
+    """The named sheet, or the only one with a known header, or the only one with anything on it."""
     book = CalamineWorkbook.from_filelike(io.BytesIO(data))
-    names = [name for name in book.sheet_names if sheet in (None, name)]
-    found = [each for name in names if (each := book.get_sheet_by_name(name, load_merged_cells=False)).height]
+    names = [each for each in book.sheet_names if name in (None, each)]
+    filled = [s for each in names if (s := book.get_sheet_by_name(each, load_merged_cells=False)).height]
+    found = [
+        sheet
+        for sheet in filled
+        if any(known_cells(list(map(str, row)), pattern) > 1 for row in sheet.to_python(nrows=HEADER_ROWS))
+    ] or filled
     if len(found) != 1:
         problem = "several sheets hold data" if found else "no such sheet holds data"
         raise InputError(f"{problem}; choose among {book.sheet_names} with --sheet, or save one as a file")

@@ -92,6 +92,7 @@ FILES = {
     "json lines": "\n".join(json.dumps(record, default=str) for record in RECORDS),
     "json array": json.dumps(RECORDS, default=str, indent=1).encode("utf-8-sig"),
     "xlsx": as_xlsx(orders=[HEADER, *ROWS]),
+    "xlsx with notes": as_xlsx(notes=[["Read me", "first"]], orders=[HEADER, *ROWS]),
     "xlsx with a title": as_xlsx(orders=[[], ["Sales"], [], *([None, *row] for row in [HEADER, *ROWS])]),
     **{name: PLAIN.encode(name) for name in ["utf-8-sig", "utf-16", "utf-16-le", "cp1252"]},
     "decomposed accents": PLAIN.replace("é", "e\u0301"),
@@ -187,8 +188,8 @@ def test_a_path_is_never_a_pattern(saved):
 
 
 def test_a_workbook_with_two_tables_needs_the_sheet(saved):
-    path = saved(as_xlsx(notes=[["hello"]], orders=[HEADER, *ROWS]), "book.xlsx")
-    with pytest.raises(InputError, match=r"'notes', 'orders'.*--sheet"):
+    path = saved(as_xlsx(old=[HEADER, ROWS[0]], orders=[HEADER, *ROWS]), "book.xlsx")
+    with pytest.raises(InputError, match=r"'old', 'orders'.*--sheet"):
         read_interactions(path)
     assert_holds(read_interactions(path, Columns(sheet="orders")))
 
