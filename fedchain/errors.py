@@ -17,3 +17,11 @@ class Unavailable(FedchainError):
     """A node, store or party did not answer. The same command can be run again."""
 
     exit_code = 3
+
+    def __init__(self, cause: str, remedy: str) -> None:
+        super().__init__(cause, remedy)
+        self.cause = cause
+        self.remedy = remedy
+
+    def __str__(self) -> str:
+        return f"{self.cause} {self.remedy}"

@@ -1,0 +1,1 @@
+"""The protocol of docs/protocol.md, as pure functions of bytes and integers."""

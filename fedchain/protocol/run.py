@@ -1,0 +1,97 @@
+"""A run: its manifest, the id that commits to it, and what follows from the two."""
+
+import re
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import accumulate, pairwise
+
+from eth_hash.auto import keccak
+
+from fedchain.errors import InputError
+from fedchain.protocol import merkle
+from fedchain.protocol.encoding import ZERO_HASH, sha256, to_hex, words
+from fedchain.protocol.manifest import RUN_PATTERN, Manifest, decode_manifest
+
+
+@dataclass(frozen=True)
+class RunRef:
+    """What a user needs to find a run, written `chain:registry:id`."""
+
+    chain: int
+    registry: str
+    id: str
+
+    @classmethod
+    def parse(cls, text: str) -> "RunRef":
+        cleaned = text.strip().lower()
+        if not re.match(RUN_PATTERN, cleaned):
+            raise InputError(
+                f"{text[:140]!r} is not a run. A run is written CHAIN:0xREGISTRY:0xID; copy it whole "
+                "from `fedchain runs` or from its coordinator."
+            )
+        chain, registry, id = cleaned.split(":")
+        return cls(int(chain), registry, id)
+
+    def __str__(self) -> str:
+        return f"{self.chain}:{self.registry}:{self.id}"
+
+    @cached_property
+    def domain(self) -> bytes:
+        """The EIP-712 domain separator of every message of the run."""
+        kind = b"EIP712Domain(string name,string version,uint256 chainId,address verifyingContract)"
+        texts = keccak(kind) + keccak(b"fedchain") + keccak(b"1")
+        return keccak(texts + words(self.chain, self.registry))
+
+
+@dataclass(frozen=True)
+class Terms:
+    """The part of a manifest that the registry enforces, field for field as in Registry.sol."""
+
+    manifest: str
+    genesis: str
+    parent: str
+    parties: str
+    threshold: int
+    witnesses: tuple[str, ...]
+
+    def hash(self) -> bytes:
+        fixed = words(self.manifest, self.genesis, self.parent, self.parties, self.threshold)
+        return keccak(fixed + keccak(words(*self.witnesses)))
+
+
+class Run:
+    """A run, derived from the bytes of its manifest. Raises `Malformed`."""
+
+    def __init__(self, data: bytes) -> None:
+        self.data = data
+        self.manifest: Manifest = decode_manifest(data)
+        m = self.manifest
+        self.parameters = m.parameters
+        self.groups = tuple(range(a, b) for a, b in pairwise(accumulate(m.groups, initial=0)))
+        self.group_of = tuple(index for index, group in enumerate(self.groups) for _ in group)
+        self.names = {party.address: party.name for party in (*m.terminals, *m.witnesses)}
+        """The members and witnesses, by address."""
+        self.terms = Terms(
+            manifest=sha256(data),
+            genesis=m.genesis,
+            parent=RunRef.parse(m.parent.run).id if m.parent else ZERO_HASH,
+            parties=merkle.root(self.names),
+            threshold=m.threshold,
+            witnesses=tuple(witness.address for witness in m.witnesses),
+        )
+        self.id = to_hex(keccak(words(m.chain, m.registry, m.coordinator) + self.terms.hash()))
+        self.ref = RunRef(m.chain, m.registry, self.id)
+
+    @property
+    def masked(self) -> bool:
+        return self.manifest.votes == "masked"
+
+    def name(self, terminal: int) -> str:
+        return self.manifest.terminals[terminal].name
+
+    def address(self, terminal: int) -> str:
+        return self.manifest.terminals[terminal].address
+
+    def partners(self, terminal: int) -> range:
+        """The terminals whose votes count with this one's or not at all, itself included."""
+        return self.groups[self.group_of[terminal]] if self.masked else range(terminal, terminal + 1)
