@@ -1,0 +1,1 @@
+"""The blockchain: nodes, the embedded chain, transactions and the registry contract."""

@@ -1,0 +1,116 @@
+"""Anchoring a run's rounds beside its training, so that a slow block never stalls a round."""
+
+import logging
+import threading
+import time
+from collections.abc import Iterable
+from typing import Self
+
+from fedchain.errors import Unavailable
+from fedchain.ledger.registry import Registry
+from fedchain.ledger.sender import NotApplied, Sender
+from fedchain.ledger.standing import Stage, Standing
+from fedchain.protocol.checks import Broken, Check
+from fedchain.protocol.replay import Anchor
+from fedchain.protocol.run import Run
+
+log = logging.getLogger("fedchain")
+
+BATCH = 32
+"""Rounds that make a transaction worth its fixed cost."""
+LARGEST_BATCH = 256
+LONGEST_WAIT = 30.0
+"""Seconds for which a round may wait for its batch to fill."""
+_RETRY_SECONDS = 2.0
+
+
+class Anchoring:
+    """Brings the chain up to the coordinator's records.
+
+    Each step starts from what the chain says now, never from what was sent before. That one rule covers
+    restarts, dropped transactions and reorganisations.
+    """
+
+    def __init__(self, registry: Registry, sender: Sender, run: Run, anchors: Iterable[Anchor] = ()) -> None:
+        self._registry, self._sender, self._run = registry, sender, run
+        self._anchors: list[Anchor] = []
+        self._heads = [run.id]
+        self._anchored = 0
+        self._batch = min(BATCH, -(-run.manifest.max_lag // 2))
+        self._failure: Exception | None = None
+        self._thread = threading.Thread(target=self._work, name="anchoring", daemon=True)
+        for anchor in anchors:
+            self.add(anchor)
+
+    def __enter__(self) -> Self:
+        self._thread.start()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._sender.cancelled.set()
+        self._thread.join()
+        self._sender.cancelled.clear()
+
+    def add(self, anchor: Anchor) -> None:
+        if self._failure:
+            raise self._failure
+        self._heads.append(anchor.head_after(self._heads[-1]))
+        self._anchors.append(anchor)
+
+    def within_lag(self) -> bool:
+        """Whether the terminals will play another round before more is anchored."""
+        if self._failure:
+            raise self._failure
+        return self._lag() < self._run.manifest.max_lag
+
+    def catch_up(self) -> Standing:
+        """Open the run if need be and anchor every round. Not for use while the thread runs."""
+        while (standing := self._step()) is None:
+            pass
+        return standing
+
+    def _lag(self) -> int:
+        return len(self._anchors) - self._anchored
+
+    def _step(self) -> Standing | None:
+        """Send the one transaction that the chain needs next. If it needs none, return its standing."""
+        run, standing = self._run, self._registry.standing(self._run.id)
+        if standing.stage is Stage.REVOKED:
+            raise Broken(Check.REVOCATION, "the run was revoked", remedy="Open a new run.")
+        if standing.stage is not Stage.UNKNOWN and self._heads[standing.rounds :][:1] != [standing.head]:
+            raise Broken(
+                Check.ANCHORS,
+                "the chain holds rounds that this coordinator did not record",
+                round=standing.rounds,
+                remedy="Someone else is using the coordinator's key: revoke the run.",
+            )
+        self._anchored = standing.rounds
+        batch = self._anchors[standing.rounds : standing.rounds + LARGEST_BATCH]
+        if standing.stage is not Stage.UNKNOWN and not batch:
+            return standing
+        try:
+            if standing.stage is Stage.UNKNOWN:
+                self._registry.open(self._sender, run)
+            else:
+                self._registry.anchor(self._sender, run.id, batch)
+                self._anchored = batch[-1].round
+                log.info("Anchored rounds %d to %d.", batch[0].round, batch[-1].round)
+        except NotApplied as error:
+            if self._registry.standing(run.id) == standing:
+                raise Unavailable("A transaction was not applied.", str(error)) from error
+        return None
+
+    def _work(self) -> None:
+        cancelled, last = self._sender.cancelled, time.monotonic()
+        while not cancelled.wait(0.05):
+            if self._lag() < self._batch and time.monotonic() - last < LONGEST_WAIT:
+                continue
+            try:
+                self._step()
+                last = time.monotonic()
+            except Unavailable as error:
+                if not cancelled.wait(_RETRY_SECONDS):
+                    log.warning("%s Training goes on, and anchoring will follow.", error.cause)
+            except Exception as error:  # noqa: BLE001 - raised again in the coordinator's thread
+                self._failure = error
+                return

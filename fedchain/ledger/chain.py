@@ -1,0 +1,136 @@
+"""A connection to a node, with one error for "no answer" and one for "no"."""
+
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import requests
+from eth_abi.exceptions import DecodingError
+from web3 import HTTPProvider, Web3
+from web3.exceptions import BlockNotFound, ContractLogicError, Web3Exception, Web3RPCError
+from web3.middleware import ExtraDataToPOAMiddleware
+from web3.providers import BaseProvider
+from web3.types import FilterParams, LogReceipt, RPCEndpoint, RPCResponse, Wei
+
+from fedchain.errors import Unavailable
+from fedchain.ledger.node import DEVELOPMENT_CHAIN_IDS, EMBEDDED, Node
+
+DEFAULT_CONFIRMATIONS = 12
+"""On a chain that has no `finalized` tag."""
+_RETRY_PAUSES = (0.1, 0.4)
+_REQUEST_SECONDS = 15
+_LOG_WINDOW = 10_000
+_ALLOWANCE = Wei(100 * 10**18)
+_CHECK_NODE = "Check that it is up, or name another with --rpc."
+
+
+class Refused(Unavailable):
+    """The node answered, but with an error or with nonsense."""
+
+
+class Chain:
+    def __init__(self, node: Node, embedded_file: Path) -> None:
+        self.node = node
+        self.embedded = node.rpc == EMBEDDED
+        provider: BaseProvider
+        if self.embedded:
+            from fedchain.ledger.embedded import EmbeddedProvider
+
+            provider = EmbeddedProvider(embedded_file)
+        else:
+            provider = _Remote(node)
+        # The stock middleware costs extra requests, and its off-chain look-ups let a contract name URLs.
+        provider.global_ccip_read_enabled = False
+        self._w3 = Web3(provider, middleware=[] if self.embedded else [ExtraDataToPOAMiddleware])
+
+    @contextmanager
+    def asking(self) -> Iterator[Web3]:
+        """The client, with its errors turned into `Refused`. A contract's revert passes through."""
+        try:
+            yield self._w3
+        except ContractLogicError:
+            raise
+        except (Web3Exception, DecodingError, KeyError, TypeError, ValueError) as error:
+            said = error.message if isinstance(error, Web3RPCError) else type(error).__name__
+            raise Refused(f"Got an error from {self.node} ({said[:200]}).", _CHECK_NODE) from error
+
+    @cached_property
+    def id(self) -> int:
+        with self.asking() as w3:
+            return w3.eth.chain_id
+
+    @property
+    def development(self) -> bool:
+        return self.id in DEVELOPMENT_CHAIN_IDS
+
+    def latest_block(self) -> int:
+        with self.asking() as w3:
+            return w3.eth.block_number
+
+    def settled_block(self) -> int:
+        """The newest block that a reorganisation is not expected to undo."""
+        depth = self.node.confirmations
+        if depth is None and self.development:
+            depth = 0
+        if depth is None:
+            with self.asking() as w3, suppress(BlockNotFound, Web3RPCError):
+                return w3.eth.get_block("finalized")["number"]
+            depth = DEFAULT_CONFIRMATIONS
+        return self.latest_block() - depth
+
+    def balance(self, address: str) -> int:
+        with self.asking() as w3:
+            return w3.eth.get_balance(Web3.to_checksum_address(address))
+
+    def top_up(self, address: str) -> None:
+        """Give an account play money, if this is a development chain that hands it out."""
+        if not self.development or self.balance(address) >= _ALLOWANCE // 2:
+            return
+        to = Web3.to_checksum_address(address)
+        with suppress(Refused), self.asking() as w3:
+            if self.embedded:
+                w3.eth.send_transaction({"from": w3.eth.accounts[0], "to": to, "value": _ALLOWANCE, "gas": 21_000})
+            else:
+                w3.manager.request_blocking(RPCEndpoint("hardhat_setBalance"), [to, hex(_ALLOWANCE)])
+
+    def logs(self, query: FilterParams, first: int, last: int) -> Iterator[LogReceipt]:
+        """Providers cap a query's range, each with its own error, so the window halves until one passes."""
+        window = _LOG_WINDOW
+        while first <= last:
+            end = min(first + window - 1, last)
+            try:
+                with self.asking() as w3:
+                    found = w3.eth.get_logs({**query, "fromBlock": first, "toBlock": end})
+            except Refused:
+                if end == first:
+                    raise
+                window = (end - first + 1) // 2
+                continue
+            yield from found
+            first = end + 1
+
+
+class _Remote(HTTPProvider):
+    """Retries briefly. No error of `requests` gets out, because their texts quote the URL."""
+
+    def __init__(self, node: Node) -> None:
+        super().__init__(node.rpc, {"timeout": _REQUEST_SECONDS}, exception_retry_configuration=None)
+        self._node = node
+        self.logger.disabled = True  # its debug lines quote the URL too
+
+    def make_request(self, method: RPCEndpoint, params: Any) -> RPCResponse:
+        for pause in (*_RETRY_PAUSES, 0):
+            try:
+                return super().make_request(method, params)
+            except requests.HTTPError as error:
+                status = 500 if error.response is None else error.response.status_code
+                if status < 500 and status != 429:
+                    raise Refused(f"Got HTTP status {status} from {self._node}.", _CHECK_NODE) from None
+                cause = f"HTTP status {status}"
+            except requests.RequestException as error:
+                cause = type(error).__name__
+            time.sleep(pause)
+        raise Unavailable(f"No answer from {self._node} ({cause}).", _CHECK_NODE)

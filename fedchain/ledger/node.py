@@ -1,0 +1,34 @@
+"""Which node to ask, and how to name it without giving away the token in its URL."""
+
+from dataclasses import dataclass, field
+from urllib.parse import urlsplit
+
+from fedchain.errors import InputError
+
+EMBEDDED = "embedded"
+EMBEDDED_CHAIN_ID = 131277322940537
+"""Fixed by eth-tester."""
+DEVELOPMENT_CHAIN_IDS = frozenset({EMBEDDED_CHAIN_ID, 31337, 1337})
+
+
+@dataclass(frozen=True)
+class Node:
+    rpc: str = field(default=EMBEDDED, repr=False)
+    confirmations: int | None = None
+    """Blocks on top of a transaction that settle it. None leaves that to the kind of chain."""
+
+    def __post_init__(self) -> None:
+        if self.confirmations is not None and self.confirmations < 0:
+            raise InputError("--confirmations cannot be negative. Give a number of blocks, such as 12.")
+        str(self)
+
+    def __str__(self) -> str:
+        if self.rpc == EMBEDDED:
+            return "the embedded chain"
+        try:
+            url = urlsplit(self.rpc)
+            if url.scheme in ("http", "https") and url.hostname:
+                return f"the node at {url.hostname}" + (f":{url.port}" if url.port else "")
+        except ValueError:
+            pass
+        raise InputError(f"--rpc must be an http or https URL, such as http://127.0.0.1:8545, or `{EMBEDDED}`.")

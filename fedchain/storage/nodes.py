@@ -1,0 +1,133 @@
+"""Reaching a chain from a home, which remembers the node behind each registry that it has used."""
+
+import re
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+
+from filelock import FileLock
+
+from fedchain.errors import InputError
+from fedchain.files import StrPath
+from fedchain.ledger.chain import Chain
+from fedchain.ledger.node import EMBEDDED, EMBEDDED_CHAIN_ID, Node
+from fedchain.ledger.registry import Registry
+from fedchain.ledger.sender import Sender
+from fedchain.protocol.checks import CannotTell, Check, Finding
+from fedchain.protocol.run import Run, RunRef
+from fedchain.protocol.signing import Signer
+from fedchain.storage.home import Home
+from fedchain.storage.keys import is_well_known, read_key
+
+
+@dataclass(frozen=True)
+class Access:
+    """What the user said about the chain. The home supplies what they left out."""
+
+    home: Home
+    rpc: str | None = None
+    confirmations: int | None = None
+    key: StrPath | None = None
+
+    def __post_init__(self) -> None:
+        Node(self.rpc or EMBEDDED, self.confirmations)
+
+    def registry_of(self, run: RunRef) -> Registry:
+        """The registry of an existing run, on the right chain and with the right code."""
+        known = self.home.recall(f"nodes/{run.chain}-{run.registry}", Node)
+        if run.chain == EMBEDDED_CHAIN_ID and self.rpc in (None, EMBEDDED):
+            if not self.home.chain_file.exists():
+                problem = f"the run is on an embedded chain, and the home {self.home.path} has none"
+                raise CannotTell(Check.CHAIN, problem, remedy="Name the home that made the run with --home.")
+            known = Node()
+        elif self.rpc is None and known is None:
+            problem = f"this home knows no node of chain {run.chain}"
+            raise CannotTell(Check.CHAIN, problem, remedy="Name one with --rpc.")
+        chain = self._chain(known)
+        found = EMBEDDED_CHAIN_ID if chain.embedded else chain.id
+        if found != run.chain:
+            problem, remedy = f"{chain.node} serves another chain", "Name the right node with --rpc."
+            raise CannotTell(Check.CHAIN, problem, expected=run.chain, found=found, remedy=remedy)
+        registry = Registry(chain, run.registry)
+        registry.check_code()
+        if chain.node != known and self.home.path.exists():
+            self.home.remember(f"nodes/{run.chain}-{run.registry}", chain.node)
+        return registry
+
+    def deploy(self) -> tuple[Registry, Sender]:
+        """A new registry, which later runs of this home use unless told otherwise."""
+        sender = self.sender(self.current_chain())
+        registry = Registry.deploy(sender)
+        self._make_current(registry)
+        return registry, sender
+
+    def registry_for_new_run(self, address: str | None) -> tuple[Registry, Sender]:
+        """The registry named, or the last one used on this chain. A development chain gets one if need be."""
+        if address is not None and not re.fullmatch("0x[0-9a-fA-F]{40}", address):
+            raise InputError("--registry must be 0x and 40 hex digits, as `fedchain deploy` prints it.")
+        chain = self.current_chain()
+        sender = self.sender(chain)
+        with FileLock(self.home.path / "deploy.lock"):
+            known = address or self.home.recall(f"nodes/{chain.id}-registry", str)
+            registry = Registry(chain, known) if known else None
+            try:
+                if registry:
+                    registry.check_code()
+            except Finding as error:
+                if address or not chain.development:
+                    raise InputError(f"Cannot use the registry: {error.problem}. Run `fedchain deploy`.") from error
+                registry = None  # The development node has been restarted since.
+            if registry is None and not chain.development:
+                raise InputError(
+                    f"This home knows no registry on chain {chain.id}. Name one with --registry, "
+                    "or run `fedchain deploy`."
+                )
+            registry = registry or Registry.deploy(sender)
+            self._make_current(registry)
+        return registry, sender
+
+    @cached_property
+    def signer(self) -> Signer:
+        """The key that pays: `--key`, or else the home's own account."""
+        return read_key(Path(self.key).expanduser()) if self.key else self.home.account()
+
+    def sender(self, chain: Chain) -> Sender:
+        """A development chain funds the home's account. A `--key` must bring its own funds to any real node."""
+        refuse_well_known(chain, self.signer.address)
+        if chain.embedded or self.key is None:
+            chain.top_up(self.signer.address)
+        self.home.create()
+        return Sender(chain, self.signer, self.home.outbox)
+
+    def coordinator_of(self, run: Run, chain: Chain) -> Sender:
+        if self.signer.address != run.manifest.coordinator:
+            raise InputError(
+                f"This run's coordinator is {run.manifest.coordinator}, not {self.signer.address}. "
+                "Give the --key that opened the run."
+            )
+        return self.sender(chain)
+
+    def current_chain(self) -> Chain:
+        self.home.create()
+        return self._chain(self.home.recall("nodes/current", Node))
+
+    def _chain(self, known: Node | None) -> Chain:
+        known = known or Node()
+        rpc = self.rpc or known.rpc
+        # A depth chosen for one node says nothing about another.
+        depth = known.confirmations if self.confirmations is None and rpc == known.rpc else self.confirmations
+        return Chain(Node(rpc, depth), self.home.chain_file)
+
+    def _make_current(self, registry: Registry) -> None:
+        chain = registry.chain
+        self.home.remember(f"nodes/{chain.id}-{registry.address}", chain.node)
+        self.home.remember(f"nodes/{chain.id}-registry", registry.address)
+        self.home.remember("nodes/current", chain.node)
+
+
+def refuse_well_known(chain: Chain, address: str) -> None:
+    if not chain.development and is_well_known(address):
+        raise InputError(
+            f"The key of {address} is a development key that anybody can use, and chain {chain.id} is not "
+            "a development chain. Use a key of your own."
+        )

@@ -1,0 +1,116 @@
+"""One run's objects in a store. Keys are `run/party/...`, so that each has one writer."""
+
+import re
+from collections.abc import Iterable, Mapping
+
+from fedchain.protocol import limits
+from fedchain.protocol.checks import CannotTell, Check
+from fedchain.protocol.encoding import Malformed
+from fedchain.protocol.manifest import MANIFEST_FILE, PinnedFile
+from fedchain.protocol.messages import Key, M, Record, Signed, authentic
+from fedchain.protocol.replay import COORDINATOR, State, start
+from fedchain.protocol.run import Run
+from fedchain.protocol.tally import payload_size
+from fedchain.protocol.weights import Weights, decode_weights, encode_weights, file_size, model_hash
+from fedchain.storage.store import Store
+
+_GENESIS = "genesis.safetensors"
+
+
+def run_ids(store: Store) -> list[str]:
+    return [name for name in store.folders() if re.fullmatch("0x[0-9a-f]{64}", name)]
+
+
+class RunStore:
+    """Readers get only what is authentic: a badly signed or oversized object counts as absent."""
+
+    def __init__(self, store: Store, run: Run) -> None:
+        self.store = store
+        self.run = run
+
+    @classmethod
+    def open(cls, store: Store, run_id: str) -> "RunStore":
+        data = store.get(f"{run_id}/{COORDINATOR}/{MANIFEST_FILE}", limits.MANIFEST_BYTES)
+        if data is None:
+            problem = f"{store.url} has no manifest of at most {limits.MANIFEST_BYTES} bytes for this run"
+            raise CannotTell(Check.MANIFEST, problem)
+        try:
+            run = Run(data)
+        except Malformed as error:
+            raise CannotTell(Check.MANIFEST, f"the store's manifest is not valid ({error})") from error
+        if run.id != run_id:
+            raise CannotTell(Check.MANIFEST, "the store's manifest is another run's", expected=run_id, found=run.id)
+        return cls(store, run)
+
+    def publish(self, genesis: Weights, files: Mapping[str, bytes]) -> None:
+        """The manifest goes last, so that whoever finds it finds the rest."""
+        for name, data in files.items():
+            self.store.put(self._key(COORDINATOR, "files", name), data)
+        self.store.put(self._key(COORDINATOR, _GENESIS), encode_weights(self.run.manifest.tensors, genesis))
+        self.store.put(self._key(COORDINATOR, MANIFEST_FILE), self.run.data)
+
+    def files(self) -> dict[str, bytes]:
+        """The files that the manifest pins."""
+        files = {}
+        for name, pinned in self.run.manifest.files.items():
+            data = self.store.get(self._key(COORDINATOR, "files", name), pinned.size)
+            found = None if data is None else PinnedFile.of(data)
+            if data is None or found != pinned:
+                problem = f"the store lacks the {name} that the manifest pins"
+                raise CannotTell(Check.FILES, problem, expected=pinned.sha256, found=found and found.sha256)
+            files[name] = data
+        return files
+
+    def genesis(self) -> State:
+        layout, expected = self.run.manifest.tensors, self.run.manifest.genesis
+        problem = "the store lacks the genesis weights that the manifest pins"
+        try:
+            weights = decode_weights(layout, self.store.get(self._key(COORDINATOR, _GENESIS), file_size(layout)) or b"")
+        except Malformed as error:
+            raise CannotTell(Check.GENESIS, f"{problem} ({error})") from error
+        if (found := model_hash(layout, weights)) != expected:
+            raise CannotTell(Check.GENESIS, problem, expected=expected, found=found)
+        return start(self.run, weights)
+
+    def record(self, round: int) -> Signed[Record] | None:
+        limit = limits.MESSAGE_BYTES + limits.RECORD_BYTES_PER_VOTER * len(self.run.manifest.terminals)
+        line = self.store.get(self._key(COORDINATOR, "records", round), limit)
+        return authentic(self.run.ref, Record, line, self.run.manifest.coordinator)
+
+    def put_record(self, signed: Signed[Record]) -> None:
+        self.store.put(self._key(COORDINATOR, "records", signed.message.round), signed.line())
+
+    def key(self, round: int, parent: str, terminal: int) -> str | None:
+        """The X25519 key that a terminal published for the round after `parent`."""
+        address = self.run.address(terminal)
+        line = self.store.get(self._key(address, "keys", round), limits.MESSAGE_BYTES)
+        signed = authentic(self.run.ref, Key, line, address)
+        if signed is None or (signed.message.round, signed.message.parent) != (round, parent):
+            return None
+        return signed.message.key
+
+    def put_key(self, round: int, terminal: int, line: bytes) -> None:
+        self.store.put(self._key(self.run.address(terminal), "keys", round), line)
+
+    def vote(self, round: int, terminal: int) -> bytes | None:
+        """Unchecked: whether a bad vote is absent or a fault depends on whether a record commits to it."""
+        limit = limits.MESSAGE_BYTES + payload_size(self.run, terminal)
+        return self.store.get(self._key(self.run.address(terminal), "votes", round), limit)
+
+    def put_vote(self, round: int, terminal: int, data: bytes) -> None:
+        self.store.put(self._key(self.run.address(terminal), "votes", round), data)
+
+    def statements(self, kind: type[M], addresses: Iterable[str]) -> dict[str, Signed[M]]:
+        """The witness statements, disputes or revocations of these parties, who each make one at most."""
+        found = {}
+        for address in addresses:
+            line = self.store.get(self._key(address, kind.__name__.lower()), limits.MESSAGE_BYTES)
+            if signed := authentic(self.run.ref, kind, line, address):
+                found[address] = signed
+        return found
+
+    def put_statement(self, address: str, signed: Signed[M]) -> None:
+        self.store.put(self._key(address, type(signed.message).__name__.lower()), signed.line())
+
+    def _key(self, party: str, *parts: str | int) -> str:
+        return "/".join((self.run.id, party, *(f"{p:08}" if isinstance(p, int) else p for p in parts)))
