@@ -1,0 +1,1 @@
+"""Judging a model or a store against the chain. Nothing here imports torch."""

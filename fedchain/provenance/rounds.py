@@ -1,0 +1,76 @@
+"""Replaying every round that a store holds, one at a time."""
+
+from collections.abc import Iterator
+
+from fedchain.protocol import limits
+from fedchain.protocol.checks import Broken, CannotTell, Check
+from fedchain.protocol.masks import keys_hash
+from fedchain.protocol.messages import Record, Vote, parse
+from fedchain.protocol.replay import State, claims_next, drawn, replay
+from fedchain.protocol.tally import VoteFile, check_vote
+from fedchain.provenance.turns import Round
+from fedchain.storage.run_store import RunStore
+
+
+def replay_store(store: RunStore, state: State) -> Iterator[tuple[State, Round, CannotTell | None]]:
+    """Yield the state after each round, until the records end.
+
+    The third value reports withheld keys. No sum depends on them, so replay goes on.
+    """
+    while record := _next_record(store, state):
+        if record.round > limits.ROUNDS:
+            raise Broken(Check.LENGTH, "the run has too many rounds", expected=limits.ROUNDS, found=record.round)
+        reader = _VoteReader(store)
+        cohort = tuple(drawn(store.run, state))
+        state = replay(store.run, state, record, reader.fetch)
+        uncounted = tuple(t for t in sorted(set(cohort) - set(record.voters)) if _has_voted(store, record, t))
+        round = Round(record.round, cohort, record.voters, uncounted, reader.size)
+        yield state, round, _withheld_keys(store, record, reader.lines)
+
+
+class _VoteReader:
+    """Fetches one round's votes, and keeps their size and signed lines."""
+
+    def __init__(self, store: RunStore) -> None:
+        self._store = store
+        self.size = 0
+        self.lines: dict[int, bytes] = {}
+
+    def fetch(self, round: int, terminal: int) -> bytes | None:
+        data = self._store.vote(round, terminal)
+        if data is not None:
+            self.size += len(data)
+            self.lines[terminal] = data[: data.find(b"\n") + 1]
+        return data
+
+
+def _next_record(store: RunStore, state: State) -> Record | None:
+    signed = store.record(state.round + 1)
+    if signed and claims_next(state, signed.message):
+        return signed.message
+    # A coordinator that skipped a round has filed this round's child under the number after it.
+    signed = store.record(state.round + 2)
+    if signed and signed.message.parent == state.record and signed.message.round != state.round + 1:
+        return signed.message
+    return None
+
+
+def _has_voted(store: RunStore, record: Record, terminal: int) -> bool:
+    try:
+        check_vote(
+            store.run, record.round, record.parent, terminal, VoteFile(store.vote(record.round, terminal) or b"")
+        )
+    except Broken:
+        return False
+    return True
+
+
+def _withheld_keys(store: RunStore, record: Record, lines: dict[int, bytes]) -> CannotTell | None:
+    run = store.run
+    for group in dict.fromkeys(map(run.partners, record.voters if run.masked else ())):
+        named = parse(Vote, lines[group[0]]).message.keys
+        found = keys_hash([store.key(record.round, record.parent, terminal) or "0x" for terminal in group])
+        if found != named:
+            problem, party = "the store lacks the keys that the group's votes name", ", ".join(map(run.name, group))
+            return CannotTell(Check.GROUP_KEYS, problem, round=record.round, party=party, expected=named, found=found)
+    return None

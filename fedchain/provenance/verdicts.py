@@ -1,0 +1,74 @@
+"""The checks that `verify` and `audit` share: is the run trusted, final, unrevoked and undisputed?"""
+
+from dataclasses import dataclass
+
+from fedchain.ledger.registry import Registry
+from fedchain.ledger.standing import Stage, Standing
+from fedchain.protocol.checks import Broken, CannotTell, Check
+from fedchain.protocol.messages import Dispute
+from fedchain.protocol.run import Run, RunRef
+from fedchain.provenance.checklist import Checklist
+from fedchain.provenance.settlement import Settlement
+from fedchain.storage.home import Home
+from fedchain.storage.nodes import Access
+
+
+@dataclass(frozen=True)
+class Snapshot:
+    """What the registry says of a run at one block.
+
+    That block is the latest, so a revocation or dispute counts at once. Finalisation must also have settled.
+    """
+
+    registry: Registry
+    standing: Standing
+    disputes: dict[str, Dispute]
+    settled_block: int
+
+    @classmethod
+    def of(cls, registry: Registry, run: Run) -> "Snapshot":
+        settled = registry.chain.settled_block()
+        block = registry.chain.latest_block()
+        standing = registry.standing(run.id, block)
+        disputes = registry.disputes(run.id, min(standing.disputes, len(run.names)), block)
+        return cls(registry, standing, disputes, settled)
+
+    @property
+    def final(self) -> bool:
+        return self.standing.stage is Stage.FINAL and self.standing.finalised_at <= self.settled_block
+
+
+def take_snapshot(checklist: Checklist, access: Access, run: Run) -> Snapshot | None:
+    with checklist.checking(Check.CHAIN, Check.REGISTRY):
+        return Snapshot.of(access.registry_of(run.ref), run)
+    return None
+
+
+def check_trust(home: Home, claimed: RunRef, named: RunRef | None) -> None:
+    """Files never vouch for themselves: the user names the run, or their home knows it."""
+    if named is not None and claimed != named:
+        raise Broken(Check.TRUST, "these files are of another run", expected=named, found=claimed)
+    if named is None and home.trusted(claimed.id) is None:
+        raise Broken(
+            Check.TRUST,
+            f"the home {home.path} has not opened or joined the run that these files claim",
+            remedy="Name the right home with --home, or give --run with the run as its members told it to you.",
+        )
+
+
+def check_standing(checklist: Checklist, run: Run, snapshot: Snapshot, settlement: Settlement) -> None:
+    stage = snapshot.standing.stage
+    with checklist.checking(Check.REVOCATION):
+        if stage is Stage.REVOKED:
+            raise Broken(Check.REVOCATION, "the run was revoked")
+    with checklist.checking(Check.FINAL):
+        if not snapshot.final:
+            problem = {
+                Stage.UNKNOWN: "the registry does not know this run",
+                Stage.OPEN: f"the run is not final: {snapshot.standing.rounds} rounds are anchored",
+                Stage.FINAL: f"the run was finalised in block {snapshot.standing.finalised_at}, which has not settled",
+                Stage.REVOKED: "the run has no final model",
+            }[stage]
+            raise CannotTell(Check.FINAL, problem, remedy="Try again once it has finished and its block has settled.")
+    with checklist.checking(Check.DISPUTES):
+        settlement.check(run, snapshot.standing, snapshot.disputes)

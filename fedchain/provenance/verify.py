@@ -1,0 +1,93 @@
+"""Is this folder exactly the final model of a trusted run?"""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from pathlib import Path
+
+from fedchain.protocol.checks import Broken, CannotTell, Check
+from fedchain.protocol.run import Run, RunRef
+from fedchain.protocol.weights import Weights, model_hash
+from fedchain.provenance.checklist import Checklist, Judgement, caveats
+from fedchain.provenance.settlement import Settlement
+from fedchain.provenance.verdicts import Snapshot, check_standing, check_trust, take_snapshot
+from fedchain.storage import model_folder
+from fedchain.storage.nodes import Access
+
+CHECKS = (
+    Check.MANIFEST,
+    Check.TRUST,
+    Check.FILES,
+    Check.CHAIN,
+    Check.REGISTRY,
+    Check.REVOCATION,
+    Check.FINAL,
+    Check.WEIGHTS,
+    Check.DISPUTES,
+)
+
+
+@dataclass(frozen=True)
+class VerifiedModel:
+    """The very bytes that were verified. Nobody need read the folder again."""
+
+    run: Run
+    weights: Weights
+    files: dict[str, bytes]
+    judgement: Judgement
+
+
+def verify(folder: Path, access: Access, named: RunRef | None = None, accept: Iterable[str] = ()) -> Judgement:
+    return _examine(folder, access, named, accept)[0]
+
+
+def load_verified(folder: Path, access: Access, named: RunRef | None = None) -> VerifiedModel:
+    """Raises `Broken` or `CannotTell` unless every check holds."""
+    judgement, model = _examine(folder, access, named, ())
+    judgement.require()
+    assert model is not None
+    return model
+
+
+def check_model(checklist: Checklist, run: Run, found: str, access: Access, accept: Iterable[str] = ()) -> None:
+    """The checks that ask the chain, for weights whose model hash is `found`."""
+    if snapshot := take_snapshot(checklist, access, run):
+        check_standing(checklist, run, snapshot, Settlement(access.home, accept))
+        with checklist.checking(Check.WEIGHTS):
+            _check_weights(snapshot, found)
+
+
+def _examine(
+    folder: Path, access: Access, named: RunRef | None, accept: Iterable[str]
+) -> tuple[Judgement, VerifiedModel | None]:
+    checklist = Checklist(CHECKS)
+    run = files = weights = found = None
+    with checklist.checking(Check.MANIFEST):
+        run = model_folder.read_run(folder)
+    if run:
+        with checklist.checking(Check.TRUST):
+            check_trust(access.home, run.ref, named)
+        if checklist.passed(Check.TRUST):
+            with checklist.checking(Check.FILES):
+                files = model_folder.read_files(folder, run)
+    if run and files is not None:
+        try:
+            weights = model_folder.read_weights(folder, run)
+        except Broken as finding:
+            checklist.note(finding)
+        else:
+            found = model_hash(run.manifest.tensors, weights)
+            check_model(checklist, run, found, access, accept)
+
+    claimed = str(run.ref) if run else None
+    judgement = Judgement(checklist.finding(), checklist.results, claimed, found, caveats(run))
+    if not judgement or run is None or weights is None or files is None:
+        return judgement, None
+    return judgement, VerifiedModel(run, weights, files, judgement)
+
+
+def _check_weights(snapshot: Snapshot, found: str) -> None:
+    if not snapshot.final:
+        raise CannotTell(Check.WEIGHTS, "there is no final model to compare the weights with")
+    if found != (expected := snapshot.standing.model):
+        problem = "the weights are not the run's final model"
+        raise Broken(Check.WEIGHTS, problem, expected=expected, found=found, remedy=model_folder.FRESH_COPY)
