@@ -1,0 +1,1 @@
+"""Training a torch module by audited rounds: the coordinator, the terminal and their drivers."""

@@ -1,0 +1,60 @@
+"""Whom a round is waiting for, and when a run has waited long enough."""
+
+import logging
+
+from fedchain.errors import Unavailable
+from fedchain.protocol.messages import Record
+from fedchain.protocol.replay import State, drawn
+from fedchain.protocol.run import Run
+from fedchain.storage.run_store import RunStore
+
+log = logging.getLogger("fedchain")
+
+
+class Deserted(Unavailable):
+    """Too many rounds in a row were void."""
+
+
+def longest_wait(run: Run) -> float:
+    """Seconds for which a party waits for another, or for a node or store, before it stops."""
+    return max(60.0, run.manifest.deadline * (run.manifest.patience + 1.0))
+
+
+def awaited(store: RunStore, state: State) -> tuple[str, ...]:
+    """The names that hold up the round after `state`. One that lacks a partner's key is not to blame."""
+    run, round, missing = store.run, state.round + 1, []
+    for partners in dict.fromkeys(map(run.partners, drawn(run, state))):
+        keyless = [t for t in partners if run.masked and not store.key(round, state.record, t)]
+        missing += keyless or [t for t in partners if not store.vote(round, t)]
+    return tuple(map(run.name, missing))
+
+
+class Attendance:
+    """Logs each round, and keeps the names of those who were missing since the last update."""
+
+    def __init__(self, store: RunStore) -> None:
+        self._store, self._run = store, store.run
+        self._missing: dict[str, None] = {}
+
+    def note(self, before: State, record: Record) -> None:
+        run, cohort = self._run, drawn(self._run, before)
+        left_out = [terminal for terminal in cohort if terminal not in record.voters]
+        names = (awaited(self._store, before) or tuple(map(run.name, left_out))) if left_out else ()
+        without = f", for want of {', '.join(names)}" if names else ""
+        if record.voters:
+            self._missing.clear()
+            progress = f"update {before.updates + 1} of {run.manifest.updates}"
+            log.info(
+                "Round %d is %s: %d of %d votes%s.", record.round, progress, len(record.voters), len(cohort), without
+            )
+        else:
+            self._missing.update(dict.fromkeys(names))
+            log.warning("Round %d is void%s.", record.round, without)
+
+    def stop_if_deserted(self, state: State) -> None:
+        """Every party stops at the same round, and a restart gives the run as many rounds again."""
+        if state.voids and state.voids % self._run.manifest.patience == 0:
+            raise Deserted(
+                f"Stopped after {state.voids} void rounds in a row. Missing: {', '.join(self._missing)}.",
+                "Run the same command again once they are back, or open a new run without them with --parent.",
+            )

@@ -1,0 +1,48 @@
+"""Splitting a roster into groups, and choosing how many of them a round draws."""
+
+from fedchain.errors import InputError
+from fedchain.federation.settings import Settings
+from fedchain.protocol import limits
+from fedchain.protocol.votes import LARGEST_GROUP, LARGEST_NIBBLE_GROUP, SMALLEST_MASKED_GROUP
+
+USUAL_GROUP = 5
+MOST_GROUPS_A_ROUND = 4
+"""Unless `--cohort` asks for more."""
+
+
+def plan_groups(terminals: int, settings: Settings) -> tuple[tuple[int, ...], int]:
+    """The groups' sizes and the groups per round.
+
+    Of the splits in which `--cohort` is whole groups, this takes the nearest to the wanted size. Splits
+    that could be masked come first in both vote modes, so that the two draw alike.
+    """
+    wanted = settings.group_size or USUAL_GROUP
+    smallest = SMALLEST_MASKED_GROUP if settings.votes == "masked" else 1
+    if not 1 <= terminals <= limits.TERMINALS:
+        raise InputError(f"A run has 1 to {limits.TERMINALS:,} terminals, not {terminals:,}.")
+    if min(terminals, wanted) < smallest:
+        raise InputError(
+            f"Masks need groups of at least {smallest} terminals, and this run's would have {min(terminals, wanted)}. "
+            "Use more terminals, or --votes open, which shows each terminal's vote to readers of the store."
+        )
+    largest = LARGEST_NIBBLE_GROUP if wanted <= LARGEST_NIBBLE_GROUP else LARGEST_GROUP
+    counts = sorted(
+        range(-(-terminals // largest), terminals // smallest + 1),
+        key=lambda count: (terminals // count < min(wanted, SMALLEST_MASKED_GROUP), abs(terminals / count - wanted)),
+    )
+    if settings.cohort is None:
+        return _split(terminals, counts[0]), min(max(counts[0] // 2, 1), MOST_GROUPS_A_ROUND)
+
+    for count in counts[:1] if settings.group_size else counts:
+        sizes = _split(terminals, count)
+        drawn = max(1, round(settings.cohort * count / terminals))
+        if sum(sizes[-drawn:]) <= settings.cohort <= sum(sizes[:drawn]):
+            return sizes, drawn
+    sizes = _split(terminals, counts[0])
+    fitting = sum(sizes[: max(1, round(settings.cohort / sizes[0]))])
+    raise InputError(f"--cohort {settings.cohort} is not whole groups of {terminals} terminals. Try {fitting}.")
+
+
+def _split(terminals: int, count: int) -> tuple[int, ...]:
+    size, larger = divmod(terminals, count)
+    return (size + 1,) * larger + (size,) * (count - larger)

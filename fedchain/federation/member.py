@@ -1,0 +1,128 @@
+"""The driver of a terminal that runs on its own, and trusts nothing that it has not replayed."""
+
+import logging
+import time
+from functools import partial
+
+from fedchain.errors import Unavailable
+from fedchain.federation.attendance import Attendance, awaited, longest_wait
+from fedchain.federation.finalising import await_final
+from fedchain.federation.replica import Replica
+from fedchain.federation.terminal import Terminal
+from fedchain.ledger.registry import Registry
+from fedchain.ledger.standing import Stage, Standing
+from fedchain.progress import Progress, Status
+from fedchain.protocol.checks import CannotTell
+from fedchain.protocol.replay import COORDINATOR, drawn
+from fedchain.protocol.signing import Signer
+from fedchain.provenance.statements import require_disputes_heard, witness
+from fedchain.storage.home import Home
+from fedchain.waiting import patiently, ticks
+
+log = logging.getLogger("fedchain")
+
+CHAIN_POLL_SECONDS = 2.0
+
+
+class Member:
+    """Raises `Broken` at the first thing that the coordinator does wrong."""
+
+    def __init__(self, replica: Replica, terminal: Terminal, registry: Registry, progress: Progress) -> None:
+        self._replica, self._terminal, self._registry, self._progress = replica, terminal, registry, progress
+        self._store, self._run = replica.store, replica.run
+        self._attendance = Attendance(replica.store)
+        self._wait = longest_wait(replica.run)
+        self._anchored, self._next_poll = 0, 0.0
+        self._withheld: CannotTell | None = None
+
+    def train(self) -> None:
+        """Catch up, then take turns and replay records until the last update."""
+        patiently(self._replica.check_store, self._wait)
+        patiently(self._catch_up, self._wait)
+        while not self._replica.finished:
+            self._await_record()
+            self._attendance.stop_if_deserted(self._replica.state)
+        self._report(())
+
+    def finish(self, home: Home, signer: Signer) -> None:
+        """Witness the run, if this terminal is a witness, and wait until it is final."""
+        to_sign = signer.address in self._run.terms.witnesses
+
+        def step(waited: float) -> Standing:
+            nonlocal to_sign
+            standing = self._registry.standing(self._run.id)
+            self._replica.check_chain(standing)
+            if to_sign and standing.stage is Stage.OPEN:
+                try:
+                    require_disputes_heard(self._store, self._registry)
+                except CannotTell:
+                    if waited > self._wait:
+                        raise
+                else:
+                    witness(home, self._store, [signer], self._replica.state)
+                    to_sign = False
+            return standing
+
+        await_final(self._store, self._registry, step, self._progress, self._wait)
+
+    def _await_record(self) -> None:
+        waiting_for: tuple[str, ...] = ()
+        for waited in ticks(self._wait, longest=0.25):
+            if patiently(self._catch_up, self._wait):
+                return
+            if not self._chain_is_near():
+                waiting_for = ("the chain",)
+            else:
+                patiently(self._take_turn, self._wait)
+                if waited > 1:
+                    names = patiently(partial(awaited, self._store, self._replica.state), self._wait)
+                    waiting_for = names or (COORDINATOR,)
+            self._report(waiting_for)
+        raise self._withheld or Unavailable(
+            f"Round {self._replica.state.round + 1} has had no record for {self._wait:.0f} s. "
+            f"Missing: {', '.join(dict.fromkeys((COORDINATOR, *waiting_for)))}.",
+            "Run the same command again once the coordinator is back.",
+        )
+
+    def _catch_up(self) -> bool:
+        """Replay every published record, so that no turn is taken in a round that is over."""
+        began = self._replica.state.round
+        try:
+            while True:
+                before = self._replica.state
+                record = self._replica.follow()
+                if record is None:
+                    break
+                self._withheld = None
+                self._report(())
+                self._attendance.note(before, record)
+                if self._terminal.voted_in(record.round) and self._terminal.index not in record.voters:
+                    log.warning("Round %d does not count this terminal's vote.", record.round)
+        except CannotTell as finding:
+            self._withheld = finding  # A store may show a record a moment before its votes.
+        return self._replica.state.round > began
+
+    def _take_turn(self) -> None:
+        state = self._replica.state
+        if self._withheld is None and self._terminal.index in drawn(self._run, state):
+            self._terminal.offer_key(state)
+            self._terminal.vote(state)
+
+    def _chain_is_near(self) -> bool:
+        """Look at the chain now and then. While its node is down, training goes on up to the lag allowed."""
+        lagging = self._replica.state.round - self._anchored >= self._run.manifest.max_lag
+        if time.monotonic() >= self._next_poll - (CHAIN_POLL_SECONDS * 0.9 if lagging else 0):
+            pause = CHAIN_POLL_SECONDS
+            try:
+                self._replica.check_store()
+                standing = self._registry.standing(self._run.id)
+                self._replica.check_chain(standing)
+                self._anchored = standing.rounds
+            except Unavailable as error:
+                log.warning("%s", error.cause)
+                pause *= 3
+            self._next_poll = time.monotonic() + pause
+        return self._replica.state.round - self._anchored < self._run.manifest.max_lag
+
+    def _report(self, waiting_for: tuple[str, ...]) -> None:
+        self._progress(Status("Training", self._replica.state.updates, self._run.manifest.updates, waiting_for))

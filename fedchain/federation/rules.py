@@ -1,0 +1,89 @@
+"""How a terminal turns its gradients into a vote. The protocol does not depend on this."""
+
+import math
+import threading
+
+import numpy as np
+import torch
+from torch import nn
+
+from fedchain.federation.settings import Recipe
+from fedchain.federation.terminal import Train
+from fedchain.federation.workbench import Loss, Workbench
+from fedchain.protocol.votes import Votes
+from fedchain.protocol.weights import Weights
+
+DECAY = 0.99
+_REMAINDER_UNIT = 16_383
+"""A remainder lies within 2 theta, and is saved as a 16-bit multiple of theta over this."""
+
+
+class Learner:
+    """Forms votes on one model by one recipe. Several threads may use it at once."""
+
+    def __init__(self, module: nn.Module, recipe: Recipe) -> None:
+        self._module = module
+        self._recipe = recipe
+        self._local = threading.local()
+
+    def trainer(self, loss: Loss, seed: tuple[int, ...] | None) -> Train:
+        """One terminal's training. With a seed it depends on that and the round, not on threads or restarts.
+
+        A separate party gives none: whoever knew its seed could test guesses at its rows.
+        """
+
+        def train(round: int, weights: Weights, memory: bytes) -> tuple[Votes, bytes]:
+            rng = np.random.default_rng(None if seed is None else (*seed, round))
+            if not hasattr(self._local, "bench"):
+                self._local.bench = Workbench(self._module)
+            bench: Workbench = self._local.bench
+            bench.load(weights)
+            if self._recipe.rule == "sign":
+                return sign(bench, loss, rng, self._recipe), b""
+            return carry(bench, loss, rng, self._recipe, memory)
+
+        return train
+
+
+def sign(bench: Workbench, loss: Loss, rng: np.random.Generator, recipe: Recipe) -> Votes:
+    """The method to the letter: t descent steps, the gradient at the point reached, and its sign."""
+    for _ in range(recipe.local_steps):
+        for tensor, (gradient, _) in zip(bench.tensors, bench.gradient(loss, rng), strict=True):
+            tensor.sub_(gradient, alpha=recipe.local_lr)
+    reached = torch.cat([gradient.flatten() for gradient, _ in bench.gradient(loss, rng)])
+    return reached.sign().to(torch.int8).cpu().numpy()
+
+
+def carry(bench: Workbench, loss: Loss, rng: np.random.Generator, recipe: Recipe, memory: bytes) -> tuple[Votes, bytes]:
+    """Vote only where the scaled gradients have added up to half of theta, and carry the rest over.
+
+    The scale is one number a tensor. With one a parameter, as in Adam, a terminal that never sold an
+    item would vote it down at full strength.
+    """
+    count = len(bench.tensors)
+    if memory:
+        steps, *squares = np.frombuffer(memory, "<f8", 1 + count).tolist()
+        remainder = np.frombuffer(memory, "<i2", offset=8 * (1 + count)) * np.float32(1 / _REMAINDER_UNIT)
+    else:
+        # From zero, a terminal with few turns would never reach the threshold.
+        steps, squares = 0, [0.0] * count
+        remainder = rng.random(bench.flat.numel(), np.float32) - np.float32(0.5)
+
+    total = torch.from_numpy(remainder).to(bench.flat.device)  # in units of theta
+    totals = bench.split(total)
+    for left in reversed(range(recipe.local_steps)):
+        steps += 1
+        for i, (gradient, mean_square) in enumerate(bench.gradient(loss, rng)):
+            squares[i] = DECAY * squares[i] + (1 - DECAY) * mean_square
+            scale = math.sqrt((1 - DECAY**steps) / max(squares[i], 1e-60))
+            totals[i].add_(gradient, alpha=scale / math.sqrt(recipe.local_steps) / recipe.theta)
+            if left:
+                bench.tensors[i].sub_(gradient, alpha=scale * recipe.local_lr)
+
+    x = total.cpu().numpy()
+    vote = (x >= 0.5).view(np.int8) - (x <= -0.5).view(np.int8)
+    x -= vote
+    x.clip(-2, 2, out=x)
+    x *= _REMAINDER_UNIT
+    kept = np.rint(x, out=x).astype("<i2")
+    return vote, b"".join((np.array([steps, *squares], "<f8").data, kept.data))
