@@ -1,0 +1,5 @@
+"""`python -m fedchain`."""
+
+from fedchain.cli import main
+
+raise SystemExit(main())

@@ -1,0 +1,52 @@
+"""The whole path on a generated shop, ending with a forgery that is refused."""
+
+import shutil
+import tempfile
+from dataclasses import dataclass
+from pathlib import Path
+
+from fedchain.api.checking import audit, verify
+from fedchain.api.outcome import Trained
+from fedchain.api.recommenders import train
+from fedchain.api.simulated import require_free
+from fedchain.federation.settings import Settings
+from fedchain.files import StrPath
+from fedchain.progress import Progress, silent
+from fedchain.protocol.manifest import WEIGHTS_FILE
+from fedchain.provenance.audit import Audit
+from fedchain.provenance.checklist import Judgement
+from fedchain.recommender.serving import Recommendation, Recommender
+from fedchain.recommender.toy_shop import write_orders
+
+
+@dataclass(frozen=True)
+class Demo:
+    folder: Path
+    home: Path
+    orders: Path
+    trained: Trained
+    verification: Judgement
+    audit: Audit
+    recommendations: list[Recommendation]
+    forgery: Judgement
+    """What `verify` says of a copy in which one weight is off by the smallest possible step."""
+
+
+def demo(out: StrPath | None = None, *, home: StrPath | None = None, progress: Progress = silent) -> Demo:
+    """Work in `out`, or in a new temporary folder, with a home inside it and on the embedded chain."""
+    folder = Path(out or tempfile.mkdtemp(prefix="fedchain-demo-"))
+    require_free(folder, resume=False)
+    folder.mkdir(parents=True, exist_ok=True)
+    home = Path(home or folder / "home")
+    orders = write_orders(folder / "generated-orders.csv")
+
+    trained = train(orders, folder / "shop", settings=Settings(rounds=64), home=home, rpc="embedded", progress=progress)
+    verification = verify(trained.model, home=home).require()
+    audited = audit(trained.store, home=home, progress=progress).require()
+    recommendations = Recommender.load(trained.model, home=home).recommend(orders, ["c0001"], k=5)
+
+    forged = shutil.copytree(trained.model, folder / "forged-model")
+    weights = bytearray((forged / WEIGHTS_FILE).read_bytes())
+    weights[-4] ^= 1
+    (forged / WEIGHTS_FILE).write_bytes(weights)
+    return Demo(folder, home, orders, trained, verification, audited, recommendations, verify(forged, home=home))

@@ -1,0 +1,112 @@
+"""Opening or resuming a run in which this process plays every party."""
+
+import shutil
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from fedchain.api.outcome import Trained, conclude
+from fedchain.errors import InputError
+from fedchain.federation import costs
+from fedchain.federation.one_process import simulate
+from fedchain.federation.planning import Cast, Genesis, plan_run
+from fedchain.federation.settings import Settings
+from fedchain.federation.terminal import Train
+from fedchain.ledger.registry import Registry
+from fedchain.ledger.sender import Sender
+from fedchain.progress import Progress, Status
+from fedchain.protocol.manifest import Party
+from fedchain.protocol.run import Run
+from fedchain.protocol.signing import Signer
+from fedchain.storage.nodes import Access
+from fedchain.storage.run_store import RunStore, run_ids
+from fedchain.storage.store import Store
+
+
+@dataclass(frozen=True)
+class Simulation:
+    genesis: Genesis
+    settings: Settings
+    terminals: int
+    trainers: Callable[[Run], Sequence[Train]]
+    fingerprint: str
+    """Of the terminals' data, so that a run is resumed on the same. It stays in the home."""
+    workers: int | None = None
+
+
+def require_free(out: Path, resume: bool) -> None:
+    if not out.exists() or (out.is_dir() and not any(out.iterdir())) or (resume and (out / "store").is_dir()):
+        return
+    unfinished = (out / "store").is_dir() and not (out / "model").exists()
+    remedy = "Add --resume to go on with the run in it, or give another --out." if unfinished else "Give another --out."
+    raise InputError(f"{out} is not an empty folder, and nothing in it was touched. {remedy}")
+
+
+def run_simulated(
+    simulation: Simulation, out: Path, access: Access, registry_address: str | None, resume: bool, progress: Progress
+) -> Trained:
+    progress(Status("Opening"))
+    begun = run_ids(Store(out / "store")) if resume and (out / "store").is_dir() else []
+    if begun:
+        run, registry, sender = _reopen(simulation, begun[0], out, access)
+    else:
+        run, registry, sender = _open(simulation, out, access, registry_address, resume)
+    store = RunStore(Store(out / "store", create=True), run)
+    access.home.remember(f"runs/{run.id}/store", store.store.url)
+    store.publish(simulation.genesis.weights, simulation.genesis.files)
+    state = simulate(access.home, store, registry, sender, simulation.trainers(run), progress, simulation.workers)
+    return conclude(out, store, state, dict(simulation.genesis.files), access)
+
+
+def _open(
+    simulation: Simulation, out: Path, access: Access, address: str | None, resume: bool
+) -> tuple[Run, Registry, Sender]:
+    registry, sender = access.registry_for_new_run(address)
+    signers = [Signer() for _ in range(simulation.terminals)]
+    digits = max(2, len(str(len(signers))))
+    roster = [Party(f"terminal-{i:0{digits}}", signer.address) for i, signer in enumerate(signers, 1)]
+    cast = Cast(registry.chain.id, registry.address, sender.address, roster, simulated=True)
+    run = plan_run(simulation.genesis, cast, simulation.settings)
+
+    cost = costs.estimate(run)
+    sender.require_funds(cost.gas, "this run")
+    _require_disk(out, cost.storage_bytes + 4 * run.parameters, "Give fewer --rounds or a smaller --cohort")
+    _require_disk(access.home.path, (3 * len(signers) + 32) * run.parameters, "Give fewer --terminals")
+    try:
+        (out / "store").mkdir(parents=True, exist_ok=resume)  # Of two commands with one --out, one fails here.
+    except OSError as error:
+        raise InputError(f"Cannot make {out / 'store'} ({error.strerror}). Give another --out.") from error
+    access.home.remember(f"runs/{run.id}/data", simulation.fingerprint)
+    access.home.trust(run, signers)
+    return run, registry, sender
+
+
+def _reopen(simulation: Simulation, run_id: str, out: Path, access: Access) -> tuple[Run, Registry, Sender]:
+    run = access.home.trusted(run_id)
+    if run is None or not access.home.simulated_signers(run_id):
+        raise InputError(
+            f"The run in {out} was not started from the home {access.home.path}. Name its own with --home."
+        )
+    m = run.manifest
+    if simulation.terminals != len(m.terminals):
+        raise InputError(f"The run in {out} has {len(m.terminals)} terminals. Repeat the command that started it.")
+    cast = Cast(m.chain, m.registry, m.coordinator, m.terminals, simulated=True)
+    again = plan_run(simulation.genesis, cast, simulation.settings, m.salt).manifest
+    differing = [field for field in m.__struct_fields__ if getattr(again, field) != getattr(m, field)]
+    if access.home.recall(f"runs/{run_id}/data", str) != simulation.fingerprint:
+        differing.append("data")
+    if differing:
+        raise InputError(
+            f"The run in {out} was started with other {', '.join(differing)}. Repeat the command that started it."
+        )
+    registry = access.registry_of(run.ref)
+    return run, registry, access.coordinator_of(run, registry.chain)
+
+
+def _require_disk(folder: Path, needed: int, remedy: str) -> None:
+    free = shutil.disk_usage(next(place for place in (folder, *folder.absolute().parents) if place.exists())).free
+    if free < needed:
+        raise InputError(
+            f"This run needs {needed / 1e6:,.0f} MB in {folder}, and the disk has {free / 1e6:,.0f} MB free. "
+            f"{remedy}, or use another disk."
+        )

@@ -1,0 +1,41 @@
+"""The `fedchain` command. Each subcommand parses, calls the API and prints."""
+
+import signal
+import sys
+import threading
+from collections.abc import Sequence
+
+from fedchain.cli import checking, federating, recommending, training
+from fedchain.cli.console import Console
+from fedchain.cli.parser import Parser
+from fedchain.errors import FedchainError, Unavailable
+
+INTERRUPTED = 130
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    arguments = list(sys.argv[1:] if argv is None else argv)
+    console = Console(json="--json" in arguments)
+    parser = Parser.root()
+    for module in (training, recommending, checking, federating):
+        module.add_commands(parser)
+    resume = ""
+    if argv is None and threading.current_thread() is threading.main_thread():
+        signal.signal(signal.SIGTERM, signal.default_int_handler)  # A service manager's stop is a Ctrl-C.
+    try:
+        args = parser.parse(arguments)
+        resume = args.resume_hint
+        with console.running(service=args.service):
+            return int(args.handler(args, console))
+    except FedchainError as error:
+        console.fail(error, resume if isinstance(error, Unavailable) and "--resume" in resume else "")
+        return error.exit_code
+    except BrokenPipeError:
+        sys.stdout = None  # The reader, such as `head`, has left: flushing at exit would fail again.
+        return 128 + 13
+    except OSError as error:
+        console.fail(f"{error.strerror}: {error.filename}. Check the path, its permissions and the disk's free space.")
+        return 2
+    except KeyboardInterrupt:
+        console.fail("Stopped. Nothing is lost.", resume)
+        return INTERRUPTED

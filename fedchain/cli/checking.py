@@ -1,0 +1,64 @@
+"""The commands that judge: verify, audit and runs."""
+
+from argparse import ArgumentParser, Namespace
+
+import fedchain
+from fedchain.cli import options, wording
+from fedchain.cli.console import Console, table
+from fedchain.cli.parser import Parser
+
+
+def add_commands(root: Parser) -> None:
+    parser = root.command("verify", verify, "check that a folder is exactly the final model of a trusted run")
+    parser.add_argument("model", metavar="MODEL", help="a model folder, such as OUT/model")
+    add_trust(parser)
+
+    parser = root.command("audit", audit, "replay every round of a run, and compare it with the chain")
+    parser.add_argument("store", metavar="STORE", help="OUT/store, a shared folder or s3://BUCKET/PREFIX")
+    add_trust(parser)
+
+    parser = root.command("runs", runs, "list this home's runs, or show one run's members, rounds and lineage")
+    parser.add_argument("run", nargs="?", metavar="RUN", help="a run, or a model folder")
+    parser.add_argument("--store", metavar="URL", help="where its manifest is, if the chain's logs lack it")
+    options.add_chain(parser)
+
+
+def add_trust(parser: ArgumentParser) -> None:
+    parser.add_argument("--run", help="the run to trust, if this home has not joined it")
+    parser.add_argument(
+        "--accept-dispute",
+        action="append",
+        default=[],
+        metavar="NAME",
+        help="from now on, accept the run despite this party's dispute, if replay cannot decide it",
+    )
+    options.add_chain(parser)
+
+
+def verify(args: Namespace, console: Console) -> int:
+    judgement = fedchain.verify(args.model, run=args.run, accept_disputes=args.accept_dispute, **options.chain(args))
+    console.result(judgement.to_json(), wording.verdict(judgement))
+    return judgement.exit_code
+
+
+def audit(args: Namespace, console: Console) -> int:
+    report = fedchain.audit(
+        args.store, run=args.run, accept_disputes=args.accept_dispute, progress=console.progress, **options.chain(args)
+    )
+    console.result(report.to_json(), wording.audit(report))
+    return report.exit_code
+
+
+def runs(args: Namespace, console: Console) -> int:
+    if args.run:
+        history = fedchain.history(args.run, store=args.store, **options.chain(args))
+        console.result(history, wording.history(history))
+        return 0
+    found = fedchain.runs(**options.chain(args))
+    rows = (
+        (r.run, r.stage, "?" if r.anchored_rounds is None else r.anchored_rounds, r.terminals, "yes" * r.simulated)
+        for r in found
+    )
+    lines = table(("run", "stage", "rounds", "terminals", "simulated"), rows)
+    console.result({"runs": found}, lines if found else ["This home has no runs. Start one with `fedchain train`."])
+    return 0

@@ -1,0 +1,116 @@
+"""Printing: results on stdout, as text or JSON, and progress, logs and errors on stderr."""
+
+import logging
+import sys
+import time
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    import rich.progress
+
+    from fedchain.progress import Status
+
+log = logging.getLogger("fedchain")
+
+_QUIET_SECONDS = 10
+"""Without a terminal, progress is a line at most this often."""
+
+
+def plain(text: object) -> str:
+    """Other people's text, with whatever could steer a terminal written out as an escape."""
+    return "".join(c if c.isprintable() else c.encode("unicode_escape").decode() for c in str(text))
+
+
+def table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> list[str]:
+    cells = [list(header), *([plain(cell) for cell in row] for row in rows)]
+    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
+    return ["  ".join(map(str.ljust, row, widths)).rstrip() for row in cells]
+
+
+class Console(logging.Handler):
+    def __init__(self, *, json: bool) -> None:
+        super().__init__()
+        self.json = json
+        self._service = False
+        self._bar: rich.progress.Progress | None = None
+        self._stage = ""
+        self._last_line = time.monotonic()
+
+    @contextmanager
+    def running(self, *, service: bool) -> Iterator[None]:
+        self._service, level = service, log.level
+        log.addHandler(self)
+        log.setLevel(logging.INFO)
+        try:
+            yield
+        finally:
+            self._end_bar()
+            log.removeHandler(self)
+            log.setLevel(level)
+
+    def emit(self, record: logging.LogRecord) -> None:
+        logged = self._service and not sys.stderr.isatty()
+        if logged or record.levelno >= logging.WARNING or record.name == "fedchain.notice":
+            stamp = time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime(record.created))
+            lines = record.getMessage().split("\n") if record.name == "fedchain.notice" else [record.getMessage()]
+            self.note(f"{stamp} {record.levelname} {line}" if logged else line for line in lines)
+
+    def note(self, lines: Iterable[str]) -> None:
+        _write(sys.stderr, lines)
+
+    def result(self, value: object, lines: Iterable[str]) -> None:
+        """Print `value` as JSON, or `lines` for people."""
+        self._end_bar()
+        if self.json:
+            import json
+
+            import msgspec
+
+            print(json.dumps(msgspec.to_builtins(value, enc_hook=str)), flush=True)
+        else:
+            _write(sys.stdout, lines)
+
+    def fail(self, error: object, hint: str = "") -> None:
+        message = f"{error} {hint}".strip()
+        self.note([f"fedchain: {message}"])
+        value: dict[str, Any] = {"error": message}
+        if hasattr(error, "verdict") and hasattr(error, "to_json"):
+            value |= {"verdict": error.verdict, "finding": error.to_json()}
+        self.result(value, ())
+
+    def progress(self, status: "Status") -> None:
+        names = status.waiting_for
+        waiting = "waiting for " + ", ".join(names[:8]) + ", ..." * (len(names) > 8) if names else ""
+        count = f"{status.done}/{status.total}" if status.total else ""
+        if sys.stderr.isatty():
+            self._draw(status, count, plain(waiting))
+        elif time.monotonic() - self._last_line >= _QUIET_SECONDS and (waiting or not self._service):
+            self._last_line = time.monotonic()
+            logging.getLogger("fedchain.notice").info("%s", " ".join(filter(None, (status.stage, count, waiting))))
+
+    def _draw(self, status: "Status", count: str, waiting: str) -> None:
+        from rich.console import Console as Screen
+        from rich.progress import BarColumn, Progress, TextColumn, TimeRemainingColumn
+
+        if self._bar is None or status.stage != self._stage:
+            self._end_bar()
+            text = (TextColumn(f"{{task.fields[{name}]}}", markup=False) for name in ("count", "waiting"))
+            columns = (status.stage, BarColumn(), next(text), TimeRemainingColumn(), next(text))
+            self._bar = Progress(*columns, console=Screen(file=sys.__stderr__), transient=True, redirect_stdout=False)
+            self._bar.add_task("", total=status.total, count=count, waiting=waiting)
+            self._bar.start()
+            self._stage = status.stage
+        self._bar.update(self._bar.task_ids[0], completed=status.done, count=count, waiting=waiting)
+
+    def _end_bar(self) -> None:
+        if self._bar:
+            self._bar.stop()
+            self._bar = None
+
+
+def _write(stream: Any, lines: Iterable[str]) -> None:
+    encoding = stream.encoding or "utf-8"
+    stream.write("".join(plain(line) + "\n" for line in lines).encode(encoding, "backslashreplace").decode(encoding))
+    stream.flush()

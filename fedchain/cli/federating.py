@@ -1,0 +1,145 @@
+"""The commands of separate parties: keygen, open, coordinate, terminal, witness, dispute and revoke."""
+
+import sys
+from argparse import ArgumentParser, Namespace
+
+import fedchain
+from fedchain.cli import options, wording
+from fedchain.cli.console import Console
+from fedchain.cli.parser import Parser
+from fedchain.cli.training import show_trained
+from fedchain.errors import InputError
+
+AGAIN = "To go on, run the same command again."
+
+
+def add_commands(root: Parser) -> None:
+    parser = root.command("keygen", keygen, "make this home's key, and a card to send to the coordinator")
+    parser.add_argument("--name", required=True, help="your name on rosters; it is public on the chain")
+    parser.add_argument("--output", required=True, metavar="CARD", help="the card to write; it holds no secret")
+    parser.add_argument("--encrypt", action="store_true", help="keep a new key in a keystore ($FEDCHAIN_PASSWORD)")
+    parser.add_argument("--key", metavar="FILE", help="make the card of this keystore or hex key instead")
+
+    parser = root.command("open", open_run, "open a run among separate parties, as its coordinator")
+    parser.add_argument("--items", required=True, metavar="FILE", help="the catalogue")
+    parser.add_argument("--members", required=True, nargs="+", metavar="CARD", help="groups follow this order")
+    parser.add_argument(
+        "--witness", action="extend", nargs="+", metavar="CARD", help="all of them (default: the members)"
+    )
+    parser.add_argument("--store", required=True, metavar="URL", help="a shared folder, or s3://BUCKET/PREFIX")
+    parser.add_argument("--dry-run", action="store_true", help="show the roster and the costs, and open nothing")
+    parser.add_argument("--deadline", type=int, metavar="S", help="seconds that a round waits for votes (default: 60)")
+    parser.add_argument("--patience", type=int, metavar="N", help="void rounds in a row that stop it (default: 10)")
+    parser.add_argument("--max-lag", type=int, metavar="N", help="rounds that the chain may lag (default: 512)")
+    options.add_settings(parser)
+    options.add_chain(parser, key="coordinates and pays", registry=True)
+
+    parser = root.command("coordinate", coordinate, "coordinate a run to its end", resume=AGAIN, service=True)
+    _add_run(parser, key="opened the run")
+    parser.add_argument("--out", required=True, metavar="OUT", help="the folder for OUT/model")
+
+    parser = root.command("terminal", terminal, "take part in a run with your own data", resume=AGAIN, service=True)
+    _add_run(parser, key="is on the roster, or pays for a dispute")
+    parser.add_argument("--out", required=True, metavar="OUT", help="the folder for OUT/model")
+    parser.add_argument("--data", required=True, metavar="DATA", help="your purchases; they never leave this machine")
+    parser.add_argument("--item-map", metavar="FILE", help="two columns: your product code, and the catalogue's id")
+    options.add_columns(parser)
+
+    parser = root.command("witness", witness, "audit a trained run and sign it")
+    _add_run(parser, key="is the witness's, or pays to finalise the run")
+
+    parser = root.command("dispute", dispute, "dispute a run, or submit another party's signed dispute")
+    _add_run(parser, key="is the party's, or pays")
+    parser.add_argument("--round", type=int, metavar="N")
+    parser.add_argument("--reason", choices=("bad-record", "left-out", "other"))
+    parser.add_argument("--party", metavar="NAME", help="who disputes, in a simulated run")
+    parser.add_argument("--submit", metavar="FILE", help="a signed dispute")
+
+    parser = root.command("revoke", revoke, "revoke a run for good, as its coordinator or with other witnesses")
+    _add_run(parser, key="is the coordinator's or the witness's, or pays")
+    parser.add_argument("--yes", action="store_true", help="do not ask first")
+
+
+def _add_run(parser: ArgumentParser, key: str) -> None:
+    parser.add_argument("run", metavar="RUN")
+    parser.add_argument("--store", metavar="URL", help="default: the one that this home last used for the run")
+    options.add_chain(parser, key=key)
+
+
+def keygen(args: Namespace, console: Console) -> int:
+    card = fedchain.keygen(args.name, args.output, home=args.home, key=args.key, encrypt=args.encrypt)
+    lines = [
+        f"Wrote the card of {card.name} to {args.output}. Send it to the coordinator.",
+        f"Fingerprint: {card.address}",
+    ]
+    console.result({"name": card.name, "address": card.address, "card": args.output}, lines)
+    return 0
+
+
+def open_run(args: Namespace, console: Console) -> int:
+    plan = fedchain.open_run(
+        items=args.items,
+        members=args.members,
+        witnesses=args.witness or (),
+        store=args.store,
+        settings=options.settings(args),
+        parent=args.parent,
+        dry_run=args.dry_run,
+        on_plan=lambda plan: console.note(wording.plan(plan)),
+        **options.chain(args),
+    )
+    console.result(plan, ["Opened. Give this run to every member:", plan.run] if plan.run else ["Nothing was opened."])
+    return 0
+
+
+def coordinate(args: Namespace, console: Console) -> int:
+    result = fedchain.coordinate(
+        args.run, out=args.out, store=args.store, progress=console.progress, **options.chain(args)
+    )
+    return show_trained(result, console)
+
+
+def terminal(args: Namespace, console: Console) -> int:
+    result = fedchain.terminal(
+        args.run,
+        data=args.data,
+        out=args.out,
+        store=args.store,
+        item_map=args.item_map,
+        columns=options.columns(args),
+        progress=console.progress,
+        on_plan=lambda plan: console.note(wording.plan(plan)),
+        **options.chain(args),
+    )
+    return show_trained(result, console)
+
+
+def witness(args: Namespace, console: Console) -> int:
+    result = fedchain.witness(args.run, store=args.store, progress=console.progress, **options.chain(args))
+    line = f"Audited and signed. Signatures over what the chain holds: {result.signed}, of {result.needed} needed."
+    console.result(result, [line, f"The run is {result.stage}."])
+    return 0
+
+
+def dispute(args: Namespace, console: Console) -> int:
+    if args.submit:
+        lodged = fedchain.submit_dispute(args.run, args.submit, store=args.store, **options.chain(args))
+    elif args.round is None or args.reason is None:
+        raise InputError("Give --round and --reason, or --submit with a signed dispute.")
+    else:
+        lodged = fedchain.dispute(
+            args.run, round=args.round, reason=args.reason, party=args.party, store=args.store, **options.chain(args)
+        )
+    console.result(lodged, [lodged.text()])
+    return 0
+
+
+def revoke(args: Namespace, console: Console) -> int:
+    if sys.stdin.isatty() and not args.yes:
+        console.note(["A revoked run's model never verifies again. Type `revoke` to go on:"])
+        if sys.stdin.readline().strip() != "revoke":
+            raise InputError("Nothing was revoked. To skip the question, give --yes.")
+    result = fedchain.revoke(args.run, store=args.store, **options.chain(args))
+    pending = f"Signed. It takes {result.needed} witnesses to revoke the run, and {result.signed} have signed."
+    console.result(result, ["The run is revoked." if result.stage == "revoked" else pending])
+    return 0

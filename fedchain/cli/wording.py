@@ -1,0 +1,116 @@
+"""Verdicts, runs and plans, in lines for people."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import TYPE_CHECKING
+
+from fedchain.cli.console import table
+
+if TYPE_CHECKING:
+    from fedchain.api.outcome import Trained
+    from fedchain.api.parties import Plan
+    from fedchain.provenance.audit import Audit
+    from fedchain.provenance.checklist import Judgement
+    from fedchain.provenance.history import Member, RunHistory
+    from fedchain.provenance.turns import Rounds
+
+VERIFIED = "the files are exactly the final model of a trusted run, neither revoked nor disputed."
+AUDITED = "every signature, draw, sum, step and hash holds from genesis, and agrees with the chain."
+
+
+def verdict(judgement: Judgement, holds: str = VERIFIED) -> Iterator[str]:
+    yield from judgement.caveats
+    yield f"{judgement.verdict.upper()}: {judgement.finding or holds}"
+    yield from _facts(run=judgement.run, model_hash=judgement.model_hash if judgement else None)
+
+
+def audit(report: Audit) -> Iterator[str]:
+    yield from verdict(report, AUDITED)
+    yield from _facts(
+        replayed=f"{report.rounds} rounds, {report.updates} updates", void_rounds=_list(report.void_rounds)
+    )
+    for result in ("holds", "broken", "cannot tell", None):
+        if names := [check.value for check, found in report.checks.items() if found == result]:
+            yield from _facts(**{result or "not run": ", ".join(names)})
+    if report.unsubmitted_disputes:
+        yield f"Signed disputes that are in the store, but not on the chain: {', '.join(report.unsubmitted_disputes)}"
+    if report.rounds:
+        yield ""
+        turns = ((t.name, t.group, t.drawn, t.counted, _list(t.uncounted)) for t in report.turns)
+        yield from table(("terminal", "group", "drawn", "counted", "published but not counted"), turns)
+
+
+def trained(result: Trained) -> Iterator[str]:
+    yield from result.verification.caveats
+    yield f"Trained {result.rounds} rounds. The model is final on the chain."
+    yield from _facts(run=result.run, model_hash=result.model_hash, model=result.model, store=result.store)
+    if result.verification.finding:
+        yield f"{result.verification.verdict.upper()}: {result.verification.finding}"
+
+
+def plan(value: Plan) -> Iterator[str]:
+    yield from _facts(
+        run=value.run, parent=value.parent, coordinator=value.coordinator, settings=_pairs(value.settings)
+    )
+    yield from _roster(value.members)
+    yield f"Any {value.threshold} of these witnesses can make the model final:"
+    yield from table(("witness", "key fingerprint"), ((party.name, party.address) for party in value.witnesses))
+    if value.settings["votes"] == "open":
+        yield "Votes are OPEN: whoever reads the store can tell what each terminal's customers bought."
+    cost = value.costs
+    yield (
+        f"The run costs about {cost.gas:,} gas and {_size(cost.storage_bytes)} of storage. Each terminal uploads "
+        f"{_size(cost.upload_bytes)}, and each party downloads {_size(cost.download_bytes)}."
+    )
+
+
+def history(run: RunHistory) -> Iterator[str]:
+    yield from run.caveats
+    yield from _facts(
+        run=run.run,
+        stage=run.stage + ("" if run.trusted else " (this home has not opened or joined it)"),
+        model_hash=run.model_hash,
+        coordinator=run.coordinator,
+        opened=run.opened_block and f"block {run.opened_block}",
+        finalised=run.final_block and f"block {run.final_block}, transaction {run.final_transaction or 'unknown'}",
+        settings=_pairs(run.settings),
+    )
+    for parent in run.parents:
+        doubt = "" if parent.confirmed else "; the chain does NOT confirm these weights"
+        yield from _facts(parent=f"{parent.run} ({parent.stage}{doubt})")
+    for dispute in run.disputes:
+        yield from _facts(dispute=f"{dispute.party}, round {dispute.round}, {dispute.reason}")
+    yield ""
+    yield from _roster(run.members)
+    yield ""
+    witnesses = ((w.name, w.address, "yes" if w.signed else "no") for w in run.witnesses)
+    yield from table(("witness", "key fingerprint", f"signed ({run.threshold} needed)"), witnesses)
+    yield ""
+    if run.rounds is None:
+        yield f"{run.anchored_rounds} rounds are anchored, but this node no longer has their logs."
+    elif run.rounds:
+        rounds = ((a.round, a.voters, a.step, a.block, a.model) for a in run.rounds)
+        yield from table(("round", "voters", "step", "block", "model hash"), rounds)
+
+
+def _roster(members: list[Member]) -> list[str]:
+    return table(("terminal", "key fingerprint", "group"), ((m.name, m.address, m.group) for m in members))
+
+
+def _facts(**facts: object) -> Iterator[str]:
+    return (f"  {name.replace('_', ' '):<12} {value}" for name, value in facts.items() if value)
+
+
+def _pairs(settings: dict[str, object]) -> str:
+    return ", ".join(f"{name.replace('_', ' ')} {value}" for name, value in settings.items())
+
+
+def _list(rounds: Rounds) -> str:
+    if not rounds.count:
+        return "none"
+    return f"{rounds.count} (round {', '.join(map(str, rounds.first[:10]))}{', ...' * (rounds.count > 10)})"
+
+
+def _size(count: int) -> str:
+    return f"{count / 1e9:.1f} GB" if count >= 1e9 else f"{count / 1e6:.1f} MB"
