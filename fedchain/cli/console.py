@@ -4,7 +4,7 @@ import logging
 import sys
 import time
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
@@ -55,7 +55,8 @@ class Console(logging.Handler):
         if logged or record.levelno >= logging.WARNING or record.name == "fedchain.notice":
             stamp = time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime(record.created))
             lines = record.getMessage().split("\n") if record.name == "fedchain.notice" else [record.getMessage()]
-            self.note(f"{stamp} {record.levelname} {line}" if logged else line for line in lines)
+            with suppress(OSError):  # A full log disk must not stop a run.
+                self.note(f"{stamp} {record.levelname} {line}" if logged else line for line in lines)
 
     def note(self, lines: Iterable[str]) -> None:
         _write(sys.stderr, lines)

@@ -54,8 +54,8 @@ class Chain:
         except ContractLogicError:
             raise
         except (Web3Exception, DecodingError, KeyError, TypeError, ValueError) as error:
-            said = error.message if isinstance(error, Web3RPCError) else type(error).__name__
-            raise Refused(f"Got an error from {self.node} ({said[:200]}).", _CHECK_NODE) from error
+            said = self.node.redacted(error.message) if isinstance(error, Web3RPCError) else type(error).__name__
+            raise Refused(f"Got an error from {self.node} ({said[:200]}).", _CHECK_NODE) from None
 
     @cached_property
     def id(self) -> int:

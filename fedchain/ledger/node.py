@@ -1,5 +1,6 @@
 """Which node to ask, and how to name it without giving away the token in its URL."""
 
+import re
 from dataclasses import dataclass, field
 from urllib.parse import urlsplit
 
@@ -21,6 +22,13 @@ class Node:
         if self.confirmations is not None and self.confirmations < 0:
             raise InputError("--confirmations cannot be negative. Give a number of blocks, such as 12.")
         str(self)
+
+    def redacted(self, text: str) -> str:
+        """A node's own words, less any part of its URL that could be a token."""
+        url = urlsplit(self.rpc)
+        for part in re.findall(r"[^/?&=]{5,}", f"{url.password or ''}/{url.path}/{url.query}"):
+            text = text.replace(part, "...")
+        return text
 
     def __str__(self) -> str:
         if self.rpc == EMBEDDED:

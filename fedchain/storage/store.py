@@ -50,17 +50,24 @@ class Store:
                     return None
                 found = self._objects.get(key)
             except (FileNotFoundError, NotADirectoryError):
+                self._require_mounted()
                 return None
             return bytes(found.bytes()) if found.meta["size"] <= limit else None
 
     def put(self, key: str, data: bytes) -> None:
         """Readers see all of the object or none of it."""
         with self._using("write"):
+            self._require_mounted()
             self._objects.put(key, data)
 
     def folders(self) -> list[str]:
         with self._using("list"):
             return sorted(self._objects.list_with_delimiter()["common_prefixes"])
+
+    def _require_mounted(self) -> None:
+        """A shared folder that has gone away is an outage, not an empty store to start afresh."""
+        if self.folder:
+            self.folder.stat()
 
     @contextmanager
     def _using(self, verb: str) -> Iterator[None]:

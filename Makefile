@@ -1,0 +1,58 @@
+# Every target does its own set-up. Only Python 3.11 or later is needed; Node 20 and micromamba add more tests.
+PYTHON ?= python3
+BIN := .venv/bin
+PIP := $(BIN)/pip install --quiet --constraint constraints.txt
+PYTEST := $(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist loadscope
+
+NODE_TOOLS := $(if $(shell command -v npm),node_modules/.installed)
+SEAWEEDFS := $(if $(shell command -v weed),,$(if $(shell command -v micromamba),.tools/seaweedfs/bin/weed))
+
+.PHONY: demo test test-slow test-all lint contracts artefact
+
+demo: .venv/.installed
+	$(BIN)/fedchain demo
+
+test: .venv/.dev $(NODE_TOOLS) $(SEAWEEDFS)
+	$(PYTEST) -m "not slow"
+
+test-slow: .venv/.dev $(NODE_TOOLS) $(SEAWEEDFS)
+	$(PYTEST) -m slow
+
+test-all: test test-slow contracts
+
+lint: .venv/.dev
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+contracts: node_modules/.installed .tools/slither/bin/slither
+	npm run lint
+	npm test
+	npm run coverage
+	npm run compile
+	.tools/slither/bin/slither .
+
+artefact: .venv/.dev node_modules/.installed
+	$(BIN)/python scripts/build_contract.py
+
+.venv/.installed: pyproject.toml constraints.txt
+	test -x $(BIN)/pip || $(PYTHON) -m venv .venv
+	$(PIP) --editable .
+	touch $@
+
+.venv/.dev: .venv/.installed
+	$(PIP) --editable ".[dev]"
+	touch $@
+
+node_modules/.installed: package-lock.json
+	npm ci --no-audit --no-fund
+	touch $@
+
+# slither holds web3 below version 8, so it has a venv of its own.
+.tools/slither/bin/slither:
+	$(PYTHON) -m venv .tools/slither
+	.tools/slither/bin/pip install --quiet slither-analyzer==0.11.6
+
+.tools/seaweedfs/bin/weed:
+	micromamba create --yes --quiet --prefix .tools/seaweedfs --override-channels --channel conda-forge seaweedfs=4.18

@@ -1,0 +1,136 @@
+"""A real terminal against a coordinator that cheats."""
+
+import numpy as np
+import pytest
+
+import fedchain
+from fedchain.federation import member
+from fedchain.protocol.messages import Dispute, Reason, Witness, sign
+from tests.support.parties import terminal
+from tests.support.scripted import PARAMETERS, outcome
+
+
+class Interrupted(BaseException):
+    pass
+
+
+def attend(run, index, *, store=None, until=None):
+    """Run a terminal to its end, or until it has replayed `until` updates."""
+
+    def progress(status):
+        if status.done == until:
+            raise Interrupted
+
+    try:
+        return terminal(run.run.ref, (store or run.store).store.url, run.member_home(index), progress=progress)
+    except Interrupted:
+        return None
+
+
+def refusal(run, index, **options):
+    with pytest.raises(fedchain.Broken) as caught:
+        attend(run, index, **options)
+    return caught.value.check, caught.value.round
+
+
+def test_a_terminal_that_was_away_catches_up_and_holds_the_model(scripted):
+    run = scripted().finish()
+    trained = attend(run, 0)
+    assert trained.model_hash == run.state.model
+    assert fedchain.verify(trained.model, home=run.member_home(0))
+
+
+def test_a_terminal_stops_at_a_bad_record_disputes_and_never_witnesses(scripted):
+    run = scripted().play().play(nudge=np.ones(PARAMETERS, np.int32)).play_out().anchor()
+    assert refusal(run, 0) == ("model-hash", 2)
+    assert [(a, d.round) for a, d in run.registry.disputes(run.run.id, 1).items()] == [(run.run.address(0), 2)]
+    with pytest.raises(fedchain.CannotTell, match="has disputed"):
+        attend(run, 0)
+    assert not run.store.statements(Witness, run.run.names)
+    assert not (run.folder / "home-0-out/model").exists()
+
+
+def test_a_bad_record_that_the_coordinator_takes_back_still_convicts_it(scripted):
+    run = scripted().play()
+    rewind = run.branch()
+    run.play(step=1)
+    assert refusal(run, 0) == ("step", 2)
+    rewind()
+    assert outcome(run.finish().audit()) == ("broken", "fork", 2)
+
+
+def test_two_branches_for_two_terminals(scripted):
+    run = scripted()
+    rewind, shown_to_one = run.branch(), run.store
+    run.play_out()
+    rewind()
+    run.store = run.new_store("second")
+    run.finish()
+    assert attend(run, 1).verification
+    assert refusal(run, 0, store=shown_to_one) == ("anchors", 4)
+    assert outcome(run.verify()) == ("cannot tell", "disputes", 4)
+    assert outcome(run.audit()) == ("broken", "fork", 4)
+
+
+def test_an_anchored_head_outside_its_history_stops_a_terminal_in_mid_run(scripted):
+    run = scripted()
+    rewind = run.branch()
+    run.play().anchor()
+    rewind()
+    run.play().play()
+    assert refusal(run, 0) == ("anchors", 1)
+
+
+@pytest.mark.parametrize("rewritten", [1, 3], ids=["shorter", "longer"])
+def test_a_rollback_after_a_restart(scripted, rewritten):
+    run = scripted().play()
+    rewind = run.branch()
+    attend(run.play(), 0, until=2)
+    rewind()
+    for _ in range(rewritten):
+        run.play()
+    assert refusal(run, 0) == ("fork", 2)
+    assert outcome(run.finish().audit()) == ("broken", "fork", 2)
+
+
+def test_a_terminal_does_not_train_on_a_round_whose_votes_are_withheld(scripted, monkeypatch):
+    monkeypatch.setattr(member, "longest_wait", lambda _: 0.2)
+    run = scripted(cohort=10).play()
+    run.path(5, "votes", 1).unlink()
+    with pytest.raises(fedchain.CannotTell, match="vote-file"):
+        attend(run, 0)
+    assert not run.path(0, "keys", 2).exists()
+
+
+def test_a_terminal_waits_while_the_chain_lags(scripted, monkeypatch):
+    monkeypatch.setattr(member, "longest_wait", lambda _: 0.2)
+    run = scripted(cohort=10, max_lag=2).play().play()
+    with pytest.raises(fedchain.Unavailable, match="the chain"):
+        attend(run, 0)
+    assert not run.path(0, "keys", 3).exists()
+    with pytest.raises(fedchain.Unavailable, match="no record"):
+        attend(run.anchor(), 0)
+    assert run.path(0, "keys", 3).exists()
+
+
+def test_a_terminal_does_not_witness_while_a_dispute_is_kept_off_the_chain(scripted, monkeypatch):
+    monkeypatch.setattr(member, "longest_wait", lambda _: 0.2)
+    run = scripted().play_out().anchor()
+    signed = sign(run.run.ref, run.signers[3], Dispute(run.run.id, 1, Reason.LEFT_OUT, "0x"))
+    run.store.put_statement(run.run.address(3), signed)
+    with pytest.raises(fedchain.CannotTell, match="not on the chain"):
+        attend(run, 0)
+    assert not run.store.statements(Witness, run.run.names)
+
+
+def test_a_terminal_leaves_a_revoked_run_without_a_dispute(scripted):
+    run = scripted().play()
+    run.registry.revoke(run.sender, run.run.id)
+    assert refusal(run, 0) == ("revocation", None)
+    assert run.standing().disputes == 0
+
+
+def test_a_key_that_is_not_on_the_roster_is_turned_away(scripted):
+    run, other = scripted(), scripted()
+    with pytest.raises(fedchain.InputError, match="no such key"):
+        terminal(run.run.ref, run.store.store.url, other.member_home(0))

@@ -1,0 +1,102 @@
+import numpy as np
+import pytest
+import zstandard
+from hypothesis import given
+from hypothesis import strategies as st
+
+from fedchain.protocol import masks, votes
+from fedchain.protocol.encoding import ZERO_HASH, Malformed
+from tests import reference
+
+ternary = st.lists(st.integers(-1, 1), min_size=1, max_size=300).map(lambda values: np.array(values, np.int8))
+
+
+def masked(plain, round=1):
+    secrets, keys = zip(*(masks.new_key() for _ in plain), strict=True)
+    return [masks.mask(vote, secrets[i], i, keys, ZERO_HASH, round) for i, vote in enumerate(plain)]
+
+
+@given(ternary)
+def test_an_open_vote_round_trips(vote):
+    assert votes.decode_open(votes.encode_open(vote), vote.size).tolist() == vote.tolist()
+
+
+@given(ternary, st.data())
+def test_an_open_vote_cut_short_or_run_on_is_refused(vote, data):
+    payload = votes.encode_open(vote)
+    cut = payload[: data.draw(st.integers(0, len(payload) - 1))]
+    for bad in (cut, payload + data.draw(st.binary(min_size=1)), payload + payload):
+        with pytest.raises(Malformed):
+            votes.decode_open(bad, vote.size)
+
+
+@given(st.binary(min_size=1, max_size=20), st.integers(0, 3))
+def test_packed_bytes_are_a_legal_vote_or_are_refused(packed, padding):
+    codes = [byte >> shift & 3 for byte in packed for shift in (0, 2, 4, 6)]
+    size = len(codes) - padding
+    if 2 in codes or any(codes[size:]):
+        with pytest.raises(Malformed):
+            votes.decode_open(zstandard.compress(packed), size)
+    else:
+        assert (votes.decode_open(zstandard.compress(packed), size) & 3).tolist() == codes[:size]
+
+
+@pytest.mark.parametrize(("packed", "size"), [(b"\x40", 3), (b"\0\0", 4), (b"\0", 5)])
+def test_an_open_vote_of_another_length_is_refused(packed, size):
+    with pytest.raises(Malformed):
+        votes.decode_open(zstandard.compress(packed), size)
+
+
+def test_a_dense_open_vote_fits_its_limit_and_a_sparse_one_is_small():
+    rng = np.random.default_rng(0)
+    assert len(votes.encode_open(rng.integers(-1, 2, 500_001, np.int8))) <= votes.open_size(500_001)
+    sparse = rng.choice(np.array([-1, 0, 1], np.int8), 500_000, p=[0.045, 0.91, 0.045])
+    assert 8 * len(votes.encode_open(sparse)) / sparse.size < 0.75
+
+
+@pytest.mark.parametrize("size", [*range(3, 12), 33, votes.LARGEST_GROUP])
+def test_masks_cancel_in_a_groups_sum(size):
+    plain = np.random.default_rng(size).integers(-1, 2, (size, 101), np.int8)
+    plain[:, [0, 51]], plain[:, [1, 52]] = 1, -1  # the extremes, in both halves of a byte
+    plain[:, [2, 54]], plain[:, [3, 53]] = 1, -1
+    payloads = masked(plain)
+    assert {len(payload) for payload in payloads} == {51 if size <= 7 else 101}
+    assert votes.sum_masked(payloads, 101).tolist() == plain.sum(axis=0).tolist()
+
+
+def test_packed_votes_add_up_for_every_group_size():
+    for size in range(votes.SMALLEST_MASKED_GROUP, votes.LARGEST_GROUP + 1):
+        sums = np.array([(a, b) for a in (-size, -1, 0, 1, size) for b in (-size, -1, 0, 1, size)]).T.ravel()
+        plain = [(np.sign(sums) * (abs(sums) > i)).astype(np.int8) for i in range(size)]
+        assert votes.sum_masked([votes.pack(v, size).tobytes() for v in plain], sums.size).tolist() == sums.tolist()
+
+
+@given(ternary, st.integers(3, 9), st.integers(1, 2**32 - 1))
+def test_masking_is_as_specified(vote, size, round):
+    secrets, keys = zip(*(masks.new_key() for _ in range(size)), strict=True)
+    arguments = (secrets[1], 1, list(keys), "0x" + "ab" * 32, round)
+    assert masks.mask(vote, *arguments) == reference.mask(vote.tolist(), *arguments)
+
+
+def test_part_of_a_group_looks_like_noise():
+    payloads = [np.frombuffer(payload, np.uint8) for payload in masked(np.zeros((3, 200_000), np.int8))]
+    for seen in (payloads[0], payloads[0] + payloads[1]):
+        counts = np.bincount(seen, minlength=256)
+        assert ((counts - counts.mean()) ** 2 / counts.mean()).sum() < 450  # chi-squared: 255, give or take 23
+
+
+def test_partners_who_publish_one_key_do_not_unmask_the_terminal_between_them():
+    (secret, key), (_, twin) = masks.new_key(), masks.new_key()
+    assert masks.mask(np.zeros(64, np.int8), secret, 1, [twin, key, twin], ZERO_HASH, 1) != bytes(32)
+
+
+def test_a_key_of_low_order_is_refused():
+    (secret, key), (_, other) = masks.new_key(), masks.new_key()
+    with pytest.raises(Malformed, match="low order"):
+        masks.mask(np.zeros(4, np.int8), secret, 0, [key, other, ZERO_HASH], ZERO_HASH, 1)
+
+
+@pytest.mark.parametrize(("byte", "size"), [(0x04, 2), (0xFC, 2), (0x40, 2), (0xC0, 2), (0x10, 1)])
+def test_a_sum_out_of_range_or_in_the_padding_is_refused(byte, size):
+    with pytest.raises(Malformed):
+        votes.sum_masked([bytes([byte]), b"\0", b"\0"], size)

@@ -1,0 +1,138 @@
+"""Honest runs always hold, and no mutation of their files does."""
+
+import random
+import tracemalloc
+
+import pytest
+
+import fedchain
+from fedchain.protocol.checks import Check
+from fedchain.protocol.replay import finished
+from fedchain.provenance import turns
+from fedchain.provenance.checklist import Checklist
+from tests import reference
+from tests.support.scripted import outcome
+
+
+def with_absences(run, seed):
+    chance, cohorts = random.Random(seed), []
+    while not finished(run.run, run.state):
+        cohorts.append(list(run.state.rotation.cohort))
+        ballots = {t: ballot for t, ballot in run.ballots().items() if chance.random() > 0.15}
+        run.play(ballots, counted=[t for t in ballots if set(run.run.partners(t)) <= ballots.keys()])
+    run.finalise()
+    return cohorts
+
+
+@pytest.mark.parametrize(
+    "settings",
+    [
+        {"terminals": 3},
+        {"terminals": 23},
+        {"terminals": 14, "cohort": 14},
+        {"terminals": 17, "group_size": 8},
+        {"terminals": 23, "votes": "open"},
+        {"terminals": 4, "cohort": 1, "votes": "open"},
+        {"terminals": 10, "lr": 100, "theta": 20, "votes": "open"},
+    ],
+    ids=str,
+)
+def test_a_run_with_absences_holds_and_an_independent_verifier_agrees(scripted, settings):
+    run = scripted(rounds=12, seed=settings["terminals"], **settings)
+    cohorts = with_absences(run, seed=1)
+    report = run.audit()
+    assert outcome(report) == outcome(run.verify()) == "holds"
+    assert set(report.checks.values()) == {"holds"}
+    assert report.void_rounds.first == [a.round for a in run.anchors if not a.voters]
+    assert [t.counted for t in report.turns] == [
+        sum(t in signed.message.voters for signed in run.records) for t in range(settings["terminals"])
+    ]
+
+    slow = reference.replay_store(run.store.store.folder)
+    assert (slow.run_id, slow.head, slow.model) == (run.run.id, run.standing().head, report.model_hash)
+    assert (slow.weights, slow.cohorts) == (run.state.weights.tolist(), cohorts)
+
+
+def mutations(data, chance):
+    at = chance.randrange(len(data))
+    yield data[:at] + bytes([data[at] ^ 1 << chance.randrange(8)]) + data[at + 1 :]
+    yield chance.choice((data[:at], data[:at] + data[at + 1 :], data[:at] + b" " + data[at:], data + b"\n"))
+    yield chance.choice((b"", b"\n", b"[" * 5000, b"null\n", b"\xff" * len(data), chance.randbytes(len(data))))
+
+
+@pytest.mark.parametrize("votes", ["masked", "open"])
+def test_no_mutation_of_a_store_holds_or_crashes(scripted, votes):
+    run, chance = scripted(terminals=3, rounds=2, votes=votes).finish(), random.Random(0)
+    paths = sorted(path for path in run.store.store.folder.rglob("*") if path.is_file())
+    assert len(paths) == (18 if votes == "masked" else 12)
+    for path in paths:
+        data = path.read_bytes()
+        for mutated in mutations(data, chance):
+            path.write_bytes(mutated)
+            assert run.audit().verdict == "cannot tell", (path, mutated)
+        path.write_bytes(data)
+    assert run.audit()
+
+
+def test_no_mutation_of_a_model_folder_holds_or_crashes(scripted):
+    run, chance = scripted().finish(), random.Random(0)
+    for path in sorted(run.model.iterdir()):
+        data = path.read_bytes()
+        for _ in range(25):
+            for mutated in mutations(data, chance):
+                path.write_bytes(mutated)
+                assert run.verify().verdict == "broken", (path, mutated)
+        path.write_bytes(data)
+    assert run.verify()
+
+
+def test_memory_does_not_grow_with_the_rounds(scripted, monkeypatch):
+    monkeypatch.setattr(turns, "LISTED_ROUNDS", 5)
+    run = scripted(terminals=3, rounds=300, votes="open")
+    while not finished(run.run, run.state):
+        run.play(counted=[0]).play({}) if run.state.updates < 299 else run.play()
+    held = []
+
+    def measure(status):
+        if status.done in (100, 299):
+            held.append(tracemalloc.get_traced_memory()[0])
+
+    tracemalloc.start()
+    try:
+        report = run.audit(progress=measure)
+    finally:
+        tracemalloc.stop()
+    assert (report.rounds, report.void_rounds.count, report.turns[1].uncounted.count) == (599, 299, 299)
+    assert held[-1] - held[0] < 4 * 400, "a list with an entry for each round would take 8 bytes a round"
+
+
+def test_a_check_that_never_ran_does_not_hold():
+    checklist = Checklist([Check.TRUST, Check.FINAL])
+    with checklist.checking(Check.TRUST):
+        pass
+    assert (checklist.finding().verdict, checklist.finding().check) == ("cannot tell", "final")
+
+
+def test_provenance_is_read_from_the_chain(scripted):
+    run = scripted(terminals=5).play().anchor().play({}).play_out().anchor()
+    receipt = run.registry.finalise(run.sender, run.run, run.signatures(run.signers[:3]))
+    history = fedchain.history(str(run.run.ref), home=run.member_home(0))
+    assert (history.trusted, history.stage, history.model_hash) == (False, "final", run.state.model)
+    assert [member.name for member in history.members] == [f"shop-{i}" for i in range(5)]
+    assert {witness.name for witness in history.witnesses if witness.signed} == {"shop-0", "shop-1", "shop-2"}
+    assert (history.final_block, history.final_transaction) == (
+        receipt["blockNumber"],
+        receipt["transactionHash"].to_0x_hex(),
+    )
+    assert [(a.round, a.record, a.model, a.voters, a.step) for a in history.rounds] == [
+        tuple(vars(anchor).values()) for anchor in run.anchors
+    ]
+
+
+def test_a_forged_model_has_no_provenance(scripted):
+    run = scripted().finish()
+    assert fedchain.history(run.model, home=run.home.path).run == str(run.run.ref)
+    weights = run.model / "weights.safetensors"
+    weights.write_bytes(weights.read_bytes()[:-4] + b"\1\2\3\4")
+    with pytest.raises(fedchain.Broken, match="weights"):
+        fedchain.history(run.model, home=run.home.path)

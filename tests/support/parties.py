@@ -1,0 +1,53 @@
+"""Real terminals and coordinators whose local work is trivial, so that a test needs no torch."""
+
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+
+import fedchain
+from fedchain.api.parties import attend, open_planned
+from fedchain.progress import silent
+from fedchain.storage.home import Home
+from fedchain.storage.nodes import Access
+from tests.support.scripted import small_genesis
+
+
+def random_votes(round, weights, memory):
+    return np.random.default_rng(round).integers(-1, 2, weights.size, np.int8), b"memory"
+
+
+def terminal(run, store, home, *, rpc=None, train=random_votes, progress=silent):
+    return attend(str(run), store, f"{home}-out", Access(Home(home), rpc), lambda *_: train, progress, None)
+
+
+class Federation:
+    """Separate homes and keys, with each party in a thread."""
+
+    def __init__(self, folder, rpc, terminals, **settings):
+        self.folder, self.rpc, self.store, self.home = folder, rpc, folder / "store", folder / "coordinator"
+        self.homes = [folder / f"home-{i}" for i in range(terminals)]
+        cards = [fedchain.keygen(f"shop-{i}", folder / f"{i}.card", home=home) for i, home in enumerate(self.homes)]
+        access = Access(Home(self.home), rpc)
+        plan = open_planned(
+            small_genesis(), fedchain.Settings(**settings), cards, (), self.store, access, None, False, None
+        )
+        self.run = plan.run
+
+    def play(self, present=None, *, coordinator_progress=silent, **options):
+        """The outcome of the coordinator and then of each terminal present: a result, or an error."""
+        homes = self.homes if present is None else [self.homes[i] for i in present]
+        with ThreadPoolExecutor(len(homes) + 1) as pool:
+            parties = [
+                pool.submit(
+                    fedchain.coordinate,
+                    self.run,
+                    out=self.folder / "out",
+                    home=self.home,
+                    progress=coordinator_progress,
+                ),
+                *(pool.submit(terminal, self.run, self.store, home, rpc=self.rpc, **options) for home in homes),
+            ]
+            return [party.exception() or party.result() for party in parties]
+
+    def audit(self):
+        return fedchain.audit(self.store, run=self.run, home=self.home)
