@@ -16,6 +16,10 @@ if TYPE_CHECKING:
     from fedchain.api.checking import runs as runs
     from fedchain.api.checking import verify as verify
     from fedchain.api.demo import demo as demo
+    from fedchain.api.modules import load_module as load_module
+    from fedchain.api.modules import module_terminal as module_terminal
+    from fedchain.api.modules import open_module_run as open_module_run
+    from fedchain.api.modules import train_module as train_module
     from fedchain.api.parties import coordinate as coordinate
     from fedchain.api.recommenders import open_run as open_run
     from fedchain.api.recommenders import terminal as terminal
@@ -37,6 +41,7 @@ if TYPE_CHECKING:
 _MODULES = {
     "api.checking": "audit history runs verify",
     "api.demo": "demo",
+    "api.modules": "load_module module_terminal open_module_run train_module",
     "api.parties": "coordinate",
     "api.recommenders": "open_run terminal train",
     "api.setup": "deploy keygen",

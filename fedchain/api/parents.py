@@ -5,11 +5,11 @@ from pathlib import Path
 
 from fedchain.api.checking import store_of
 from fedchain.files import StrPath
-from fedchain.protocol.checks import Check
 from fedchain.protocol.manifest import Parent
 from fedchain.protocol.run import RunRef
 from fedchain.protocol.weights import model_hash
-from fedchain.provenance.audit import Auditor
+from fedchain.provenance.audit import UNFINISHED, Auditor
+from fedchain.provenance.convictions import require_unconvicted
 from fedchain.provenance.verify import VerifiedModel, load_verified
 from fedchain.storage.home import Home
 from fedchain.storage.model_folder import is_model_folder
@@ -32,10 +32,11 @@ def load_parent(parent: StrPath, home: Home, store: StrPath | None = None) -> Ve
         objects = store_of(home, ref, home.recall(f"runs/{ref.id}/store", str) or store)
     auditor = Auditor(access)
     judgement = auditor.audit(objects, ref)
-    if finding := auditor.checklist.finding(Check.LENGTH, Check.FINAL):
+    if finding := auditor.checklist.finding(*UNFINISHED):
         raise finding
     assert auditor.store is not None
     assert auditor.anchored is not None
+    require_unconvicted(home, auditor.store.run)
     return VerifiedModel(auditor.store.run, auditor.anchored.weights, auditor.store.files(), judgement)
 
 

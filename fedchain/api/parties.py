@@ -30,6 +30,7 @@ from fedchain.protocol.messages import Dispute, Reason
 from fedchain.protocol.run import Run, RunRef
 from fedchain.protocol.signing import Signer
 from fedchain.provenance import history
+from fedchain.provenance.convictions import convict, conviction
 from fedchain.storage.home import Home
 from fedchain.storage.nodes import Access, refuse_well_known
 from fedchain.storage.run_store import RunStore
@@ -137,6 +138,7 @@ def attend(
     prepare: Callable[[Run, dict[str, bytes]], Train],
     progress: Progress,
     on_plan: OnPlan | None,
+    follow_tally: bool = False,
 ) -> Trained:
     """Be a terminal. `prepare` gets the run and its pinned files, and builds the local training."""
     ref, home = RunRef.parse(run), access.home
@@ -144,13 +146,12 @@ def attend(
     roster = [party.address for party in shared.run.manifest.terminals]
     signer = own_signer(shared.run, access, roster, "a terminal")
     refuse_well_known(registry.chain, signer.address)
+    if follow_tally and signer.address in shared.run.terms.witnesses:
+        raise InputError("This terminal is a witness, so it must replay every vote. Leave out --follow-tally.")
     if patiently(partial(registry.standing, ref.id), longest_wait(shared.run)).stage is Stage.UNKNOWN:
         raise CannotTell(Check.ANCHORS, "the registry does not know this run", remedy="Try again once it is open.")
-    own = home.statements(shared.run, Dispute).get(signer.address)
-    if own and own.message.reason is Reason.BAD_RECORD:
-        remedy = "It takes no further part. `fedchain audit` shows what is wrong."
-        lodge(shared.run, shared, registry, access, signer.address, own)  # in case a crash kept it from the others
-        raise CannotTell(Check.DISPUTES, "this terminal has disputed the run", round=own.message.round, remedy=remedy)
+    if convicted := conviction(home, shared.run):
+        raise _disputed(convicted.finding(), shared, convicted.evidence, registry, access, signer)
     if on_plan:
         on_plan(Plan.of(shared.run))
     train = prepare(shared.run, files)
@@ -158,16 +159,16 @@ def attend(
     _adopt(home, shared)
 
     with home.journal(shared.run, "terminal") as journal:
-        replica = patiently(partial(Replica, shared, journal), longest_wait(shared.run))
+        replica = patiently(partial(Replica, shared, journal, follow_tally), longest_wait(shared.run))
         terminal = Terminal(shared, journal, roster.index(signer.address), signer, train)
         member = Member(replica, terminal, registry, progress)
         try:
             member.train()
             member.finish(home, signer)
         except Broken as fault:
-            if fault.check is not Check.REVOCATION:
-                _dispute(fault, replica, registry, access, signer)
-            raise
+            if fault.check is Check.REVOCATION:
+                raise
+            raise _disputed(fault, shared, replica.evidence(), registry, access, signer) from None
         trained = conclude(Path(out), shared, replica.state, files, access)
         terminal.forget()
         journal.compact()
@@ -182,7 +183,7 @@ def _reach(ref: RunRef, store: StrPath | None, access: Access) -> tuple[RunStore
         shared = RunStore.open(store_of(access.home, ref, store), ref.id)
         if shared.run.ref != ref:
             raise Broken(Check.TRUST, "the store's run is on another registry", expected=ref, found=shared.run.ref)
-        return shared, access.registry_of(ref), shared.files()
+        return shared, access.registry_of(ref, joining=True), shared.files()
 
     return patiently(reach, longest_wait(known) if known else 0)
 
@@ -193,14 +194,16 @@ def _adopt(home: Home, shared: RunStore) -> None:
     home.remember(f"runs/{shared.run.id}/store", shared.store.url)
 
 
-def _dispute(fault: Broken, replica: Replica, registry: Registry, access: Access, signer: Signer) -> None:
-    """Whatever goes wrong here, the caller's finding is what the user must see."""
-    run = replica.run
-    dispute = Dispute(run.id, fault.round or replica.state.round, Reason.BAD_RECORD, replica.evidence())
+def _disputed(
+    fault: Broken, shared: RunStore, evidence: str, registry: Registry, access: Access, signer: Signer
+) -> Broken:
+    """Remember the fault and dispute it. Whatever goes wrong here, the fault is what the user must see."""
+    run, home = shared.run, access.home
     try:
-        lodged = lodge(
-            run, replica.store, registry, access, signer.address, access.home.sign_once(run, signer, dispute)
-        )
+        convict(home, run, fault, evidence)
+        signed = home.sign_once(run, signer, Dispute(run.id, fault.round or 0, Reason.BAD_RECORD, evidence))
+        lodged = lodge(run, shared, registry, access, signer.address, signed)
         fault.remedy = f"This terminal has stopped and will not witness. {lodged.text()}"
     except FedchainError as error:
         log.error("Could not lodge a dispute: %s", error)
+    return fault

@@ -2,6 +2,7 @@
 
 import shutil
 from collections.abc import Callable, Sequence
+from contextlib import ExitStack
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -32,6 +33,10 @@ class Simulation:
     fingerprint: str
     """Of the terminals' data, so that a run is resumed on the same. It stays in the home."""
     workers: int | None = None
+    """Threads that train; by default, one for each core."""
+    ray: str | None = None
+    """The address of a cluster to train on instead."""
+    device: str = "cpu"
 
 
 def require_free(out: Path, resume: bool) -> None:
@@ -45,16 +50,28 @@ def require_free(out: Path, resume: bool) -> None:
 def run_simulated(
     simulation: Simulation, out: Path, access: Access, registry_address: str | None, resume: bool, progress: Progress
 ) -> Trained:
+    if simulation.workers is not None and simulation.workers < 1:
+        raise InputError(f"--workers must be at least 1, not {simulation.workers}.")
     progress(Status("Opening"))
-    begun = run_ids(Store(out / "store")) if resume and (out / "store").is_dir() else []
-    if begun:
-        run, registry, sender = _reopen(simulation, begun[0], out, access)
-    else:
-        run, registry, sender = _open(simulation, out, access, registry_address, resume)
-    store = RunStore(Store(out / "store", create=True), run)
-    access.home.remember(f"runs/{run.id}/store", store.store.url)
-    store.publish(simulation.genesis.weights, simulation.genesis.files)
-    state = simulate(access.home, store, registry, sender, simulation.trainers(run), progress, simulation.workers)
+    with ExitStack() as stack:
+        if simulation.ray is not None:
+            from fedchain.federation import ray_cluster
+
+            stack.enter_context(ray_cluster.connected(simulation.ray))
+        begun = run_ids(Store(out / "store")) if resume and (out / "store").is_dir() else []
+        if begun:
+            run, registry, sender = _reopen(simulation, begun[0], out, access)
+        else:
+            run, registry, sender = _open(simulation, out, access, registry_address, resume)
+        store = RunStore(Store(out / "store", create=True), run)
+        access.home.remember(f"runs/{run.id}/store", store.store.url)
+        store.publish(simulation.genesis.weights, simulation.genesis.files)
+
+        trainers, workers = simulation.trainers(run), simulation.workers
+        if simulation.ray is not None:
+            trainers, remote = stack.enter_context(ray_cluster.spread(trainers, gpu=simulation.device != "cpu"))
+            workers = 2 * remote  # While one turn trains out there, another is masked here.
+        state = simulate(access.home, store, registry, sender, trainers, progress, workers)
     return conclude(out, store, state, dict(simulation.genesis.files), access)
 
 

@@ -74,7 +74,7 @@ def witness(
     signers = own_signers(found, access, found.terms.witnesses, "a witness")
     auditor = Auditor(access, reporting(progress))
     auditor.audit(store_of(access.home, found.ref, store), found.ref)
-    if finding := auditor.checklist.finding(Check.FINAL, Check.DISPUTES):
+    if finding := auditor.checklist.finding(Check.FINAL, Check.DISPUTES, Check.GROUP_KEYS):
         raise finding
     assert auditor.store is not None
     assert auditor.state is not None

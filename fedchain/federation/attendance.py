@@ -1,6 +1,7 @@
 """Whom a round is waiting for, and when a run has waited long enough."""
 
 import logging
+import time
 
 from fedchain.errors import Unavailable
 from fedchain.protocol.messages import Record
@@ -9,6 +10,8 @@ from fedchain.protocol.run import Run
 from fedchain.storage.run_store import RunStore
 
 log = logging.getLogger("fedchain")
+
+_LOOK_SECONDS = 3.0
 
 
 class Deserted(Unavailable):
@@ -20,12 +23,12 @@ def longest_wait(run: Run) -> float:
     return max(60.0, run.manifest.deadline * (run.manifest.patience + 1.0))
 
 
-def awaited(store: RunStore, state: State) -> tuple[str, ...]:
+def _awaited(store: RunStore, state: State) -> tuple[str, ...]:
     """The names that hold up the round after `state`. One that lacks a partner's key is not to blame."""
     run, round, missing = store.run, state.round + 1, []
     for partners in dict.fromkeys(map(run.partners, drawn(run, state))):
         keyless = [t for t in partners if run.masked and not store.key(round, state.record, t)]
-        missing += keyless or [t for t in partners if not store.vote(round, t)]
+        missing += keyless or [t for t in partners if not store.ballot(round, state.record, t)]
     return tuple(map(run.name, missing))
 
 
@@ -35,11 +38,20 @@ class Attendance:
     def __init__(self, store: RunStore) -> None:
         self._store, self._run = store, store.run
         self._missing: dict[str, None] = {}
+        self._looked: tuple[int, float, tuple[str, ...]] = (-1, 0.0, ())
+
+    def waiting_for(self, state: State) -> tuple[str, ...]:
+        """Looking means downloading the votes that are in, so an answer serves for a few seconds."""
+        round, at, names = self._looked
+        if round != state.round or time.monotonic() - at > _LOOK_SECONDS:
+            names = _awaited(self._store, state)
+            self._looked = (state.round, time.monotonic(), names)
+        return names
 
     def note(self, before: State, record: Record) -> None:
         run, cohort = self._run, drawn(self._run, before)
         left_out = [terminal for terminal in cohort if terminal not in record.voters]
-        names = (awaited(self._store, before) or tuple(map(run.name, left_out))) if left_out else ()
+        names = (_awaited(self._store, before) or tuple(map(run.name, left_out))) if left_out else ()
         without = f", for want of {', '.join(names)}" if names else ""
         if record.voters:
             self._missing.clear()

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from functools import partial
 
 from fedchain.errors import Unavailable
-from fedchain.federation.attendance import Attendance, Deserted, awaited, longest_wait
+from fedchain.federation.attendance import Attendance, Deserted, longest_wait
 from fedchain.federation.ballot_box import BallotBox
 from fedchain.federation.finalising import finalise
 from fedchain.federation.replica import Replica
@@ -63,11 +63,13 @@ class Coordinator:
             if patiently(box.collect, self._wait):
                 break
             if waited > 1:
-                self._report(patiently(partial(awaited, self._store, state), self._wait))
+                self._report(patiently(partial(self._attendance.waiting_for, state), self._wait))
 
-        record, after = advance(self._run, state, box.counts())
+        record, after = advance(self._run, state, box.count)
         signed = sign(self._run.ref, self._sender.signer, record)
         patiently(partial(self.replica.adopt, signed, after), self._wait)  # saved before anyone can see it
+        if self._run.publishes_tallies:
+            patiently(partial(self._store.put_tally, record, box.count.tally), self._wait)
         patiently(partial(self._store.put_record, signed), self._wait)
         self._anchoring.add(Anchor.of(self._run, record))
 

@@ -10,7 +10,7 @@ from fedchain.ledger.registry import Registry
 from fedchain.ledger.sender import NotApplied, Sender
 from fedchain.ledger.standing import Stage, Standing
 from fedchain.progress import Progress, Status
-from fedchain.protocol.replay import COORDINATOR
+from fedchain.protocol.run import COORDINATOR
 from fedchain.provenance.statements import submit_disputes, witness_signatures
 from fedchain.storage.run_store import RunStore
 from fedchain.waiting import patiently, ticks

@@ -5,7 +5,7 @@ import time
 from functools import partial
 
 from fedchain.errors import Unavailable
-from fedchain.federation.attendance import Attendance, awaited, longest_wait
+from fedchain.federation.attendance import Attendance, longest_wait
 from fedchain.federation.finalising import await_final
 from fedchain.federation.replica import Replica
 from fedchain.federation.terminal import Terminal
@@ -13,7 +13,8 @@ from fedchain.ledger.registry import Registry
 from fedchain.ledger.standing import Stage, Standing
 from fedchain.progress import Progress, Status
 from fedchain.protocol.checks import CannotTell
-from fedchain.protocol.replay import COORDINATOR, drawn
+from fedchain.protocol.replay import drawn
+from fedchain.protocol.run import COORDINATOR
 from fedchain.protocol.signing import Signer
 from fedchain.provenance.statements import require_disputes_heard, witness
 from fedchain.storage.home import Home
@@ -71,11 +72,11 @@ class Member:
             if patiently(self._catch_up, self._wait):
                 return
             if not self._chain_is_near():
-                waiting_for = ("the chain",)
+                waiting_for = (COORDINATOR if self._anchored > self._replica.state.round else "the chain",)
             else:
                 patiently(self._take_turn, self._wait)
                 if waited > 1:
-                    names = patiently(partial(awaited, self._store, self._replica.state), self._wait)
+                    names = patiently(partial(self._attendance.waiting_for, self._replica.state), self._wait)
                     waiting_for = names or (COORDINATOR,)
             self._report(waiting_for)
         raise self._withheld or Unavailable(
@@ -97,7 +98,12 @@ class Member:
                 self._report(())
                 self._attendance.note(before, record)
                 if self._terminal.voted_in(record.round) and self._terminal.index not in record.voters:
-                    log.warning("Round %d does not count this terminal's vote.", record.round)
+                    log.warning(
+                        "Round %d does not count this terminal's vote. If its whole group voted in time, "
+                        "`fedchain dispute RUN --round %d --reason left-out` says so on the chain.",
+                        record.round,
+                        record.round,
+                    )
         except CannotTell as finding:
             self._withheld = finding  # A store may show a record a moment before its votes.
         return self._replica.state.round > began
@@ -122,7 +128,8 @@ class Member:
                 log.warning("%s", error.cause)
                 pause *= 3
             self._next_poll = time.monotonic() + pause
-        return self._replica.state.round - self._anchored < self._run.manifest.max_lag
+        # A chain that is ahead holds records that this terminal has not been shown.
+        return 0 <= self._replica.state.round - self._anchored < self._run.manifest.max_lag
 
     def _report(self, waiting_for: tuple[str, ...]) -> None:
         self._progress(Status("Training", self._replica.state.updates, self._run.manifest.updates, waiting_for))

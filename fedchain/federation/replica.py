@@ -1,5 +1,7 @@
 """A party's own copy of a run: its weights, and every head that it has accepted."""
 
+from contextlib import suppress
+
 import msgspec
 import numpy as np
 
@@ -8,7 +10,8 @@ from fedchain.protocol.checks import Broken, Check
 from fedchain.protocol.draw import Rotation
 from fedchain.protocol.evidence import evidence_of
 from fedchain.protocol.messages import Record, Signed, digest, parse
-from fedchain.protocol.replay import COORDINATOR, Anchor, State, claims_next, finished, replay
+from fedchain.protocol.replay import Anchor, State, claims_next, finished, replay
+from fedchain.protocol.run import COORDINATOR
 from fedchain.storage.journal import Journal
 from fedchain.storage.run_store import RunStore
 
@@ -19,7 +22,8 @@ _Saved = tuple[int, int, int, str, str, str, Rotation]
 class Replica:
     """Only ever moves to a child of its saved head, so a restart cannot roll it back."""
 
-    def __init__(self, store: RunStore, journal: Journal) -> None:
+    def __init__(self, store: RunStore, journal: Journal, follow_tally: bool = False) -> None:
+        self._follow_tally = follow_tally
         self.store = store
         self.run = store.run
         self._journal = journal
@@ -43,12 +47,18 @@ class Replica:
         if signed is None or not claims_next(self.state, signed.message):
             return None
         try:
-            after = replay(self.run, self.state, signed.message, self.store.vote)
+            after = self._replay(signed.message)
         except Broken:
             self._refused = signed
             raise
         self.adopt(signed, after)
         return signed.message
+
+    def _replay(self, record: Record) -> State:
+        if self._follow_tally and (tally := self.store.tally(record)) is not None:
+            with suppress(Broken):  # Anyone could have written the tally, so only the votes can convict.
+                return replay(self.run, self.state, record, tally)
+        return replay(self.run, self.state, record, self.store.vote)
 
     def adopt(self, signed: Signed[Record], state: State) -> None:
         """Save a record and the state that it leads to, in one write."""
@@ -89,6 +99,10 @@ class Replica:
         if head != standing.head:
             problem, round = "the chain holds a history other than the one replayed here", standing.rounds
             raise Broken(Check.ANCHORS, problem, round=round, party=COORDINATOR, expected=head, found=standing.head)
+        if standing.stage is Stage.FINAL and not (self.finished and standing.rounds == self.state.round):
+            raise Broken(
+                Check.LENGTH, "the run was finalised before its last update", round=standing.rounds, party=COORDINATOR
+            )
 
     def evidence(self) -> str:
         """The last record accepted and the one refused, which convict a coordinator that later hides either."""

@@ -45,11 +45,11 @@ class Terminal:
         round = state.round + 1
         if round in (self._offered, self._done):
             return
+        if self._signed_elsewhere(state):
+            log.warning("Sitting round %d out: this key has signed for it, but this home has no note of that.", round)
+            self._done = round
+            return
         if self._turn.round != round:
-            if self._turn.round > round or self._has_published(state):
-                log.warning("Sitting round %d out: this key has signed for it, but not from this home.", round)
-                self._done = round
-                return
             secret, key = masks.new_key() if self._run.masked else (b"", "")
             self._save(_Turn(round, key, secret))
         if self._run.masked:
@@ -100,14 +100,18 @@ class Terminal:
         """Drop what training left of this terminal's rows, once the run has no more rounds."""
         self._journal.save({f"{self.index}/{name}": None for name in ("turn", "vote", "memory")})
 
-    def _has_published(self, state: State) -> bool:
-        if self._run.masked:
-            return self._store.key(state.round + 1, state.record, self.index) is not None
-        return self._store.vote(state.round + 1, self.index) is not None
+    def _signed_elsewhere(self, state: State) -> bool:
+        """A home that was lost, or restored from a backup, would sign twice or mask two votes alike."""
+        round, turn = state.round + 1, self._turn
+        if turn.round == round and turn.voted:
+            return False
+        if turn.round < round and self._run.masked:
+            return self._store.key(round, state.record, self.index) is not None
+        return turn.round > round or self._store.ballot(round, state.record, self.index) is not None
 
     def _save(self, turn: _Turn, **notes: bytes) -> None:
         notes["turn"] = msgspec.json.encode(turn)
-        self._journal.save({f"{self.index}/{name}": value for name, value in notes.items()})
+        self._journal.save({f"{self.index}/{name}": value for name, value in notes.items()}, erase=turn.voted)
         self._turn = turn
 
     def _publish(self, round: int, file: bytes) -> None:

@@ -51,7 +51,7 @@ class Workbench:
     def __init__(self, module: nn.Module) -> None:
         # What training does not change is shared with the original, not copied.
         constant = [*module.buffers(), *(p for p in module.parameters() if not p.requires_grad)]
-        self.module = copy.deepcopy(module, {id(tensor): tensor for tensor in constant}).train()
+        self.module = copy.deepcopy(module, {id(tensor): tensor for tensor in constant})
         named = trained_parameters(self.module)
         self.names = list(named)
         self._parameters = list(named.values())

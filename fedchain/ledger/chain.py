@@ -76,8 +76,12 @@ class Chain:
         if depth is None and self.development:
             depth = 0
         if depth is None:
-            with self.asking() as w3, suppress(BlockNotFound, Web3RPCError):
-                return w3.eth.get_block("finalized")["number"]
+            with self.asking() as w3:
+                try:
+                    return w3.eth.get_block("finalized")["number"]
+                except (BlockNotFound, Web3RPCError):
+                    if not w3.eth.get_block("latest").get("difficulty"):
+                        raise  # A proof-of-stake chain has the tag, so this is a passing fault of the node.
             depth = DEFAULT_CONFIRMATIONS
         return self.latest_block() - depth
 

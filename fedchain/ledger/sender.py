@@ -69,7 +69,7 @@ class Sender:
         call: dict[str, Any] = {"data": data} | ({"to": Web3.to_checksum_address(to)} if to else {})
         self._saved.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
         try:
-            with FileLock(self._saved.with_suffix(".lock"), timeout=MINING_SECONDS):
+            with FileLock(self._saved.with_suffix(".lock")).acquire(MINING_SECONDS, cancel_check=self.cancelled.is_set):
                 receipt = self._finish_saved(call) or self._mine(self._prepare(call))
         except Timeout as error:
             raise Unavailable(f"Another process is sending from {self.address}.", "Try again later.") from error

@@ -1,5 +1,6 @@
 """The manifest: everything about a run that is fixed before its first round."""
 
+import unicodedata
 from bisect import bisect_right
 from collections.abc import Iterator
 from itertools import pairwise
@@ -30,7 +31,9 @@ class Party(Document, frozen=True):
     address: Address
 
     def __post_init__(self) -> None:
-        if not (0 < len(self.name) <= 64 and self.name.isprintable() and self.name == self.name.strip()):
+        # Unassigned code points pass, so that a name is valid whatever Unicode version the reader knows.
+        printable = all(c.isprintable() or unicodedata.category(c) == "Cn" for c in self.name[:65])
+        if not (0 < len(self.name) <= 64 and printable and self.name == self.name.strip()):
             raise Malformed("a name must be 1 to 64 printable characters, with no space at either end")
 
 

@@ -1,21 +1,19 @@
 """One round of a run, recomputed: the function that coordinator, terminal and auditor share."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
 
-import numpy as np
 from eth_hash.auto import keccak
 
 from fedchain.protocol.checks import Broken, CannotTell, Check
 from fedchain.protocol.draw import Rotation, first_draw, next_draw
 from fedchain.protocol.encoding import to_hex, words
 from fedchain.protocol.messages import Record, digest
-from fedchain.protocol.run import Run
-from fedchain.protocol.tally import Count, VoteFile, check_vote, count
+from fedchain.protocol.run import COORDINATOR, Run
+from fedchain.protocol.tally import Count, VoteFile, check_vote, count_partners
+from fedchain.protocol.votes import Tally, Votes
 from fedchain.protocol.weights import Weights, model_hash, take_step
-
-COORDINATOR = "coordinator"
 
 FetchVote = Callable[[int, int], bytes | None]
 """Gives the vote file of a round and terminal, or None."""
@@ -76,23 +74,18 @@ def claims_next(state: State, record: Record) -> bool:
     return record.round == state.round + 1 or record.parent == state.record
 
 
-def advance(run: Run, state: State, counts: Iterable[Count]) -> tuple[Record, State]:
-    """The record and state that follow from these votes, given in ascending order of voter."""
-    voters: list[int] = []
-    hashes: list[str] = []
-    tally = np.zeros(run.parameters, np.int16)
-    for counted in counts:
-        voters += counted.voters
-        hashes += counted.hashes
-        tally += counted.total
-
+def advance(run: Run, state: State, count: Count) -> tuple[Record, State]:
+    """The record and state that follow from a round's counted votes."""
+    voters = tuple(sorted(count.hashes))
     step, weights, model = 0, state.weights, state.model
     if voters:
         step = max(1, run.manifest.scheduled(state.updates) // len(voters))
-        weights = take_step(state.weights, step, tally)
+        weights = take_step(state.weights, step, count.tally)
         model = model_hash(run.manifest.tensors, weights)
 
-    record = Record(run.id, state.round + 1, state.record, tuple(voters), tuple(hashes), step, model)
+    record = Record(
+        run.id, state.round + 1, state.record, voters, tuple(map(count.hashes.__getitem__, voters)), step, model
+    )
     anchor = Anchor.of(run, record)
     failed = {run.group_of[terminal] for terminal in set(drawn(run, state)).difference(voters)}
     return record, State(
@@ -107,8 +100,11 @@ def advance(run: Run, state: State, counts: Iterable[Count]) -> tuple[Record, St
     )
 
 
-def replay(run: Run, state: State, record: Record, fetch: FetchVote) -> State:
-    """Check a record that the coordinator signed against the votes, and return the state after it."""
+def replay(run: Run, state: State, record: Record, votes: FetchVote | Votes | Tally) -> State:
+    """Check a record that the coordinator signed, and return the state after it.
+
+    `votes` fetches each vote. Given a tally instead, this takes the coordinator's word for their sum.
+    """
     broken = partial(Broken, round=state.round + 1, party=COORDINATOR)
 
     def require(check: Check, problem: str, expected: object, found: object) -> None:
@@ -128,23 +124,28 @@ def replay(run: Run, state: State, record: Record, fetch: FetchVote) -> State:
     partners = list(dict.fromkeys(map(run.partners, voters)))
     require(Check.WHOLE_GROUPS, "part of a group is counted", [t for group in partners for t in group], voters)
 
-    expected, after = advance(run, state, _counts(run, record, partners, fetch))
+    count = Count(run.parameters)
+    if callable(votes):
+        _count_votes(run, record, partners, votes, count)
+    else:
+        count.add(zip(voters, record.votes, strict=True), votes)
+    expected, after = advance(run, state, count)
     require(Check.STEP, "the step is not the scheduled one", expected.step, record.step)
     require(Check.MODEL_HASH, "the votes lead to another model", expected.model, record.model)
     return after
 
 
-def _counts(run: Run, record: Record, partners: list[range], fetch: FetchVote) -> Iterator[Count]:
+def _count_votes(run: Run, record: Record, partners: list[range], fetch: FetchVote, count: Count) -> None:
     """A missing vote is reported last, so that withholding one cannot hide a bad one in the same round."""
     committed = dict(zip(record.voters, record.votes, strict=True))
     missing = None
     for voters in partners:
-        ballots = []
+        ballots = {}
         for terminal in voters:
             data = fetch(record.round, terminal)
             file = None if data is None else VoteFile(data)
             if file and file.hash == committed[terminal]:
-                ballots.append((check_vote(run, record.round, record.parent, terminal, file), file))
+                ballots[terminal] = check_vote(run, record.round, record.parent, terminal, file)
             elif missing is None:
                 missing = CannotTell(
                     Check.VOTE_FILE,
@@ -154,7 +155,6 @@ def _counts(run: Run, record: Record, partners: list[range], fetch: FetchVote) -
                     expected=committed[terminal],
                     found=file.hash if file else "no file",
                 )
-        if len(ballots) == len(voters):
-            yield count(run, record.round, voters, ballots)
+        count_partners(run, record.round, voters, ballots, count)
     if missing:
         raise missing

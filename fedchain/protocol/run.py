@@ -12,6 +12,8 @@ from fedchain.protocol import merkle
 from fedchain.protocol.encoding import ZERO_HASH, sha256, to_hex, words
 from fedchain.protocol.manifest import RUN_PATTERN, Manifest, decode_manifest
 
+COORDINATOR = "coordinator"
+
 
 @dataclass(frozen=True)
 class RunRef:
@@ -85,6 +87,11 @@ class Run:
     @property
     def masked(self) -> bool:
         return self.manifest.votes == "masked"
+
+    @property
+    def publishes_tallies(self) -> bool:
+        """Whether some terminal is no witness, and so may follow tallies instead of votes."""
+        return len(self.names) > len(self.manifest.witnesses) and not self.manifest.simulated
 
     def name(self, terminal: int) -> str:
         return self.manifest.terminals[terminal].name

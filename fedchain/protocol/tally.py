@@ -1,14 +1,15 @@
 """From vote files to their sum: the checks that the coordinator and every replay make alike."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Iterable, Mapping
 from functools import partial
+
+import numpy as np
 
 from fedchain.protocol import limits, votes
 from fedchain.protocol.checks import Broken, Check
 from fedchain.protocol.encoding import ZERO_HASH, Malformed, from_hex, sha256
 from fedchain.protocol.messages import Vote, parse
-from fedchain.protocol.run import Run
+from fedchain.protocol.run import COORDINATOR, Run
 
 
 class VoteFile:
@@ -23,13 +24,20 @@ class VoteFile:
         """The vote hash, to which a record commits."""
 
 
-@dataclass(frozen=True)
-class Count:
-    """Votes that count together: a whole masked group's, or one open vote."""
+Ballot = tuple[Vote, VoteFile]
 
-    voters: range
-    hashes: tuple[str, ...]
-    total: votes.Votes
+
+class Count:
+    """A round's counted votes. They are added as they come, so memory does not grow with their number."""
+
+    def __init__(self, parameters: int) -> None:
+        self.hashes: dict[int, str] = {}
+        """Each voter's vote hash."""
+        self.tally = np.zeros(parameters, np.int16)
+
+    def add(self, hashes: Iterable[tuple[int, str]], total: votes.Votes | votes.Tally) -> None:
+        self.hashes.update(hashes)
+        self.tally += total
 
 
 def payload_size(run: Run, terminal: int) -> int:
@@ -39,44 +47,44 @@ def payload_size(run: Run, terminal: int) -> int:
     return votes.open_size(run.parameters)
 
 
-def check_vote(run: Run, round: int, parent: str, terminal: int, file: VoteFile) -> Vote:
-    """Raise `Broken` unless the terminal signed this very payload for this round."""
-    broken = partial(Broken, round=round, party=run.name(terminal))
+def check_vote(run: Run, round: int, parent: str, terminal: int, file: VoteFile) -> Ballot:
+    """Raise `Broken` unless the terminal signed this very payload for this round.
+
+    Until the signature has held, a fault is not the terminal's, but that of whoever counts the file.
+    """
+    name = run.name(terminal)
+    broken = partial(Broken, round=round, party=COORDINATOR)
     try:
         signed = parse(Vote, file.line)
     except Malformed as error:
-        raise broken(Check.VOTE_SIGNATURE, f"the vote is not a signed message ({error})") from error
+        raise broken(Check.VOTE_SIGNATURE, f"the vote counted for {name} is not a signed message ({error})") from error
     vote = signed.message
     for field, expected in (("run", run.id), ("round", round), ("parent", parent)):
         if (found := getattr(vote, field)) != expected:
-            raise broken(Check.VOTE_CONTEXT, f"the vote is for another {field}", expected=expected, found=found)
+            problem = f"the vote counted for {name} is for another {field}"
+            raise broken(Check.VOTE_CONTEXT, problem, expected=expected, found=found)
     if (signer := signed.signer(run.ref)) != run.address(terminal):
-        raise broken(
-            Check.VOTE_SIGNATURE,
-            "the terminal did not sign this vote",
-            expected=run.address(terminal),
-            found=signer or "no valid signature",
-        )
+        problem = f"{name} did not sign the vote counted for it"
+        raise broken(Check.VOTE_SIGNATURE, problem, expected=run.address(terminal), found=signer or "no signature")
     if file.payload_hash != vote.payload:
-        raise broken(
-            Check.VOTE_PAYLOAD,
-            "the payload is not the one that the terminal signed",
-            expected=vote.payload,
-            found=file.payload_hash,
-        )
-    return vote
+        problem = f"the payload is not the one that {name} signed"
+        raise broken(Check.VOTE_PAYLOAD, problem, expected=vote.payload, found=file.payload_hash)
+    if run.masked and len(file.payload) != (size := payload_size(run, terminal)):
+        problem = "a counted payload has the wrong size"
+        raise broken(Check.VOTE_PAYLOAD, problem, party=name, expected=size, found=len(file.payload))
+    return vote, file
 
 
-def count(run: Run, round: int, voters: range, ballots: Sequence[tuple[Vote, VoteFile]]) -> Count:
-    """Sum the votes of a set of partners, each of which has passed `check_vote`."""
-    keys = ballots[0][0].keys if run.masked else ZERO_HASH
-    for terminal, (vote, file) in zip(voters, ballots, strict=True):
-        broken = partial(Broken, round=round, party=run.name(terminal))
-        if vote.keys != keys:
-            raise broken(Check.GROUP_KEYS, "the vote names other keys", expected=keys, found=vote.keys)
-        if run.masked and len(file.payload) != (size := payload_size(run, terminal)):
-            raise broken(Check.VOTE_PAYLOAD, "the payload has the wrong size", expected=size, found=len(file.payload))
-    payloads = [file.payload for _, file in ballots]
+def count_partners(run: Run, round: int, partners: range, ballots: Mapping[int, Ballot], count: Count) -> None:
+    """Add the votes of a masked group, or one open vote, to `count`. With any ballot missing, only check the rest."""
+    broken = partial(Broken, round=round, party=", ".join(map(run.name, partners)))
+    present = [ballots[terminal] for terminal in partners if terminal in ballots]
+    for vote, _ in present:
+        if vote.keys != (keys := present[0][0].keys if run.masked else ZERO_HASH):
+            raise broken(Check.GROUP_KEYS, "a vote names other keys", expected=keys, found=vote.keys)
+    if len(present) < len(partners):
+        return
+    payloads = [file.payload for _, file in present]
     try:
         if run.masked:
             total = votes.sum_masked(payloads, run.parameters)
@@ -84,6 +92,5 @@ def count(run: Run, round: int, voters: range, ballots: Sequence[tuple[Vote, Vot
             total = votes.decode_open(payloads[0], run.parameters)
     except Malformed as error:
         check, what = (Check.GROUP_SUM, "group's sum") if run.masked else (Check.VOTE_PAYLOAD, "open vote")
-        party = ", ".join(map(run.name, voters))
-        raise Broken(check, f"the {what} is illegal: {error}", round=round, party=party) from error
-    return Count(voters, tuple(file.hash for _, file in ballots), total)
+        raise broken(check, f"the {what} is illegal: {error}") from error
+    count.add(zip(partners, (file.hash for _, file in present), strict=True), total)

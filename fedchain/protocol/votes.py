@@ -1,6 +1,7 @@
 """The payloads of votes: open ones compressed, masked ones packed so that they add up byte by byte."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 import zstandard
@@ -15,6 +16,8 @@ LARGEST_GROUP = 127
 
 Votes = NDArray[np.int8]
 """One value for each parameter: a terminal's -1, 0 or +1, or the sum of a group's."""
+Tally = NDArray[np.int16]
+"""The sum of a round's votes."""
 
 _UNPACKED = np.array([0, 1, -2, -1], np.int8)[np.arange(256)[:, None] >> np.arange(0, 8, 2) & 3].view("<u4").ravel()
 """For each byte, its four 2-bit two's complement values."""
@@ -38,14 +41,32 @@ def encode_open(vote: Votes) -> bytes:
 
 
 def decode_open(payload: bytes | memoryview, parameters: int) -> Votes:
-    size = -(-parameters // 4)
+    if len(payload) > open_size(parameters):
+        raise Malformed(f"it has more than {open_size(parameters)} bytes")
+    packed = _inflated(payload, -(-parameters // 4))
+    return _checked(_UNPACKED.take(np.frombuffer(packed, np.uint8)).view(np.int8), parameters, 1)
+
+
+def encode_tally(tally: Votes | Tally, voters: int) -> bytes:
+    return zstandard.ZstdCompressor(compression_params=_ZSTD).compress(tally.astype(_tally_type(voters)).data)
+
+
+def decode_tally(data: bytes, parameters: int, voters: int) -> Votes | Tally:
+    kind = _tally_type(voters)
+    return _checked(np.frombuffer(_inflated(data, parameters * kind.itemsize), kind), parameters, voters)
+
+
+def _tally_type(voters: int) -> np.dtype[Any]:
+    return np.dtype("i1" if voters <= 127 else "<i2")
+
+
+def _inflated(frame: bytes | memoryview, size: int) -> bytes:
     try:
-        if len(payload) > open_size(parameters) or zstandard.frame_content_size(payload) != size:
+        if zstandard.frame_content_size(frame) != size:
             raise Malformed(f"it is not a Zstandard frame of {size} bytes")
-        packed = zstandard.ZstdDecompressor().decompress(payload, allow_extra_data=False)
+        return zstandard.ZstdDecompressor().decompress(frame, allow_extra_data=False)
     except zstandard.ZstdError as error:
         raise Malformed("it is not exactly one Zstandard frame") from error
-    return _checked(_UNPACKED.take(np.frombuffer(packed, np.uint8)).view(np.int8), parameters, 1)
 
 
 def masked_size(parameters: int, group_size: int) -> int:

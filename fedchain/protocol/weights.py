@@ -22,7 +22,7 @@ Weights = NDArray[np.int32]
 
 
 class Tensor(Document, frozen=True):
-    name: Annotated[str, Meta(pattern=r"\A[!-~]{1,256}\Z")]
+    name: Annotated[str, Meta(pattern=r"\A(?!__metadata__\Z)[!-~]{1,256}\Z")]
     shape: Annotated[tuple[Uint32, ...], Meta(max_length=8)]
 
     @property
@@ -62,7 +62,7 @@ def model_hash(layout: Layout, weights: Weights) -> str:
     return "0x" + digest.hexdigest()
 
 
-def take_step(weights: Weights, step: int, tally: NDArray[np.int16]) -> Weights:
+def take_step(weights: Weights, step: int, tally: NDArray[np.int8] | NDArray[np.int16]) -> Weights:
     """`weights - step * tally`, with the product in 64 bits and the result saturated to 32."""
     moved = np.empty_like(weights)
     for start in range(0, weights.size, _BLOCK):

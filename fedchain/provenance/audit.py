@@ -8,12 +8,13 @@ from typing import Any
 
 from fedchain.errors import InputError, Unavailable
 from fedchain.ledger.standing import Stage
-from fedchain.protocol.checks import Broken, CannotTell, Check
+from fedchain.protocol.checks import Broken, CannotTell, Check, Finding, Verdict
 from fedchain.protocol.evidence import proven_records
 from fedchain.protocol.messages import Dispute
-from fedchain.protocol.replay import COORDINATOR, Anchor, State, finished
-from fedchain.protocol.run import Run, RunRef
+from fedchain.protocol.replay import Anchor, State, finished
+from fedchain.protocol.run import COORDINATOR, Run, RunRef
 from fedchain.provenance.checklist import Checklist, Judgement, caveats
+from fedchain.provenance.convictions import convict, conviction
 from fedchain.provenance.rounds import replay_store
 from fedchain.provenance.settlement import Settlement
 from fedchain.provenance.turns import Participation, Round, Rounds, Turns
@@ -25,8 +26,8 @@ from fedchain.storage.store import Store
 
 CHECKS = tuple(check for check in Check if check is not Check.WEIGHTS)
 ROUND_CHECKS = CHECKS[CHECKS.index(Check.RECORD) : CHECKS.index(Check.MODEL_HASH) + 1]
-HISTORY_CHECKS = (*CHECKS[: CHECKS.index(Check.ANCHORS) + 1], Check.FORK)
-"""Those that show a run's rounds to be sound so far, whether or not it has finished."""
+UNFINISHED = (Check.LENGTH, Check.FINAL, Check.GROUP_KEYS)
+"""What may fail to tell in a run whose rounds are sound so far. No sum depends on withheld keys."""
 
 OnRound = Callable[[Run, State, Round], None]
 
@@ -98,11 +99,10 @@ class Auditor:
             in_store = {party: signed.message for party, signed in store.statements(Dispute, run.names).items()}
             store.files()
         disputes = self._settlement.known(run, on_chain)
-        evidence = [
-            (party, *record)
-            for party, dispute in (*disputes.items(), *in_store.items())
-            for record in proven_records(run, dispute.evidence)
-        ]
+        shown = [(run.names.get(party, party), d.evidence) for party, d in (*disputes.items(), *in_store.items())]
+        if own := conviction(self._access.home, run):
+            shown.append(("this home", own.evidence))
+        evidence = [(party, *record) for party, pieces in shown for record in proven_records(run, pieces)]
         self._contested = dict.fromkeys(round for _, round, _ in evidence)
 
         with checklist.checking(Check.GENESIS):
@@ -112,10 +112,10 @@ class Auditor:
                 self._replay(store, self.state, participation)
         if state := self.state:
             self._judge_history(store, state, evidence)
+        if isinstance(finding := checklist.finding(), Broken):
+            convict(self._access.home, run, finding)
         if snapshot:
-            if state and checklist.passed(*HISTORY_CHECKS):
-                whole = checklist.passed(Check.LENGTH)
-                self._settlement.refuted = {party for party, d in disputes.items() if whole or d.round <= state.round}
+            self._settle(disputes, finding)
             check_standing(checklist, run, snapshot, self._settlement)
         return {
             "rounds": state.round if state else 0,
@@ -152,8 +152,24 @@ class Auditor:
             with self.checklist.checking(Check.LENGTH):
                 self._check_length(store.run, state, snapshot)
         with self.checklist.checking(Check.FORK):
+            for _, round, record in evidence:  # Where replay did not reach, the pieces can still contradict each other.
+                if self._contested[round] is None and not finished(store.run, state):
+                    self._contested[round] = record
+                    self.checklist.note(CannotTell(Check.FORK, "replay did not reach a disputed record", round=round))
             for party, round, record in evidence:
-                self._check_fork(store.run, state, store.run.names[party], round, record)
+                if record != (other := self._contested[round] or "none"):
+                    problem = f"the coordinator signed another record of this round, and showed it to {party}"
+                    raise Broken(Check.FORK, problem, round=round, party=COORDINATOR, expected=other, found=record)
+
+    def _settle(self, disputes: dict[str, Dispute], finding: Finding | None) -> None:
+        """Decide which bad-record disputes this audit has refuted."""
+        checklist, state = self.checklist, self.state
+        if state is None or isinstance(finding, Broken):
+            return
+        self._settlement.withheld = checklist.results[Check.VOTE_FILE] is Verdict.CANNOT_TELL
+        if checklist.finding(*UNFINISHED, Check.REVOCATION, Check.DISPUTES) is None:
+            whole = checklist.passed(Check.LENGTH)
+            self._settlement.refuted = {party for party, d in disputes.items() if whole or d.round <= state.round}
 
     def _check_anchors(self, store: RunStore, state: State, snapshot: Snapshot) -> None:
         standing, reached = snapshot.standing, self.anchored
@@ -184,14 +200,6 @@ class Auditor:
         if not finished(run, state):
             problem = f"the store has {state.updates} of the run's {planned} updates"
             raise CannotTell(Check.LENGTH, problem, remedy="Try again once the run has finished.")
-
-    def _check_fork(self, run: Run, state: State, party: str, round: int, record: str) -> None:
-        stored = self._contested[round]
-        if stored is None and not finished(run, state):
-            raise CannotTell(Check.FORK, f"replay did not reach the record that {party} was shown", round=round)
-        if stored != record:
-            problem = f"the coordinator signed another record of this round, and showed it to {party}"
-            raise Broken(Check.FORK, problem, round=round, party=COORDINATOR, expected=stored or "none", found=record)
 
 
 def _compare(stored: Anchor, anchored: Anchor) -> None:

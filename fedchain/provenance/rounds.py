@@ -7,7 +7,6 @@ from fedchain.protocol.checks import Broken, CannotTell, Check
 from fedchain.protocol.masks import keys_hash
 from fedchain.protocol.messages import Record, Vote, parse
 from fedchain.protocol.replay import State, claims_next, drawn, replay
-from fedchain.protocol.tally import VoteFile, check_vote
 from fedchain.provenance.turns import Round
 from fedchain.storage.run_store import RunStore
 
@@ -23,7 +22,8 @@ def replay_store(store: RunStore, state: State) -> Iterator[tuple[State, Round, 
         reader = _VoteReader(store)
         cohort = tuple(drawn(store.run, state))
         state = replay(store.run, state, record, reader.fetch)
-        uncounted = tuple(t for t in sorted(set(cohort) - set(record.voters)) if _has_voted(store, record, t))
+        left_out = sorted(set(cohort) - set(record.voters))
+        uncounted = tuple(terminal for terminal in left_out if store.ballot(record.round, record.parent, terminal))
         round = Round(record.round, cohort, record.voters, uncounted, reader.size)
         yield state, round, _withheld_keys(store, record, reader.lines)
 
@@ -40,7 +40,7 @@ class _VoteReader:
         data = self._store.vote(round, terminal)
         if data is not None:
             self.size += len(data)
-            self.lines[terminal] = data[: data.find(b"\n") + 1]
+            self.lines[terminal] = data[: data.find(b"\n", 0, limits.MESSAGE_BYTES) + 1]
         return data
 
 
@@ -53,16 +53,6 @@ def _next_record(store: RunStore, state: State) -> Record | None:
     if signed and signed.message.parent == state.record and signed.message.round != state.round + 1:
         return signed.message
     return None
-
-
-def _has_voted(store: RunStore, record: Record, terminal: int) -> bool:
-    try:
-        check_vote(
-            store.run, record.round, record.parent, terminal, VoteFile(store.vote(record.round, terminal) or b"")
-        )
-    except Broken:
-        return False
-    return True
 
 
 def _withheld_keys(store: RunStore, record: Record, lines: dict[int, bytes]) -> CannotTell | None:

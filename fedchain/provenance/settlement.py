@@ -18,6 +18,8 @@ class Settlement:
         self._accept = set(accept)
         self.refuted: set[str] = set()
         """The parties whose bad-record dispute an audit has just shown to be false."""
+        self.withheld = False
+        """Whether an audit has just found nothing broken, but could not replay a vote that is gone."""
 
     def known(self, run: Run, on_chain: Mapping[str, Dispute]) -> dict[str, Dispute]:
         """The disputes on the chain, and this home's own even if nobody has submitted them."""
@@ -45,11 +47,13 @@ class Settlement:
             problem = f"the run is disputed ({dispute.reason.label})"
             raise CannotTell(Check.DISPUTES, problem, round=dispute.round, party=name, remedy=remedy)
 
-    @staticmethod
-    def _undecidable(run: Run, disputes: Mapping[str, Dispute], name: str) -> str:
+    def _undecidable(self, run: Run, disputes: Mapping[str, Dispute], name: str) -> str:
         address = next((address for address in disputes if run.names.get(address) == name), None)
         if address is None:
             raise InputError(f"Nobody called {name!r} disputes this run. `fedchain runs RUN` lists who does.")
-        if disputes[address].reason is Reason.BAD_RECORD:
-            raise InputError(f"Replay can decide {name}'s dispute, so it cannot be accepted. Run `fedchain audit`.")
+        if disputes[address].reason is Reason.BAD_RECORD and not self.withheld and address not in self.refuted:
+            raise InputError(
+                f"Replay can decide {name}'s dispute, so it cannot be accepted. Run `fedchain audit`, which takes "
+                "--accept-dispute if a vote is gone for good."
+            )
         return address

@@ -9,8 +9,10 @@ from fedchain.ledger.sender import Sender
 from fedchain.ledger.standing import Stage, Standing
 from fedchain.protocol.checks import Broken, CannotTell, Check
 from fedchain.protocol.messages import Dispute, Reason, Signed, Witness
-from fedchain.protocol.replay import COORDINATOR, State
+from fedchain.protocol.replay import State, finished
+from fedchain.protocol.run import COORDINATOR
 from fedchain.protocol.signing import Signer
+from fedchain.provenance.convictions import require_unconvicted
 from fedchain.storage.home import Home
 from fedchain.storage.run_store import RunStore
 
@@ -20,6 +22,9 @@ log = logging.getLogger("fedchain")
 def witness(home: Home, store: RunStore, signers: Iterable[Signer], state: State) -> None:
     """Publish that these witnesses replayed the whole run to `state`. None of them ever signs a second head."""
     run = store.run
+    require_unconvicted(home, run)
+    if not finished(run, state):
+        raise CannotTell(Check.LENGTH, "the store lacks the run's last rounds, so there is nothing to witness")
     disputes = home.statements(run, Dispute)
     for signer in signers:
         name = run.names[signer.address]

@@ -8,6 +8,7 @@ from fedchain.protocol.checks import Broken, CannotTell, Check
 from fedchain.protocol.run import Run, RunRef
 from fedchain.protocol.weights import Weights, model_hash
 from fedchain.provenance.checklist import Checklist, Judgement, caveats
+from fedchain.provenance.convictions import conviction
 from fedchain.provenance.settlement import Settlement
 from fedchain.provenance.verdicts import Snapshot, check_standing, check_trust, take_snapshot
 from fedchain.storage import model_folder
@@ -50,6 +51,8 @@ def load_verified(folder: Path, access: Access, named: RunRef | None = None) -> 
 
 def check_model(checklist: Checklist, run: Run, found: str, access: Access, accept: Iterable[str] = ()) -> None:
     """The checks that ask the chain, for weights whose model hash is `found`."""
+    if convicted := conviction(access.home, run):
+        checklist.note(convicted.finding())
     if snapshot := take_snapshot(checklist, access, run):
         check_standing(checklist, run, snapshot, Settlement(access.home, accept))
         with checklist.checking(Check.WEIGHTS):

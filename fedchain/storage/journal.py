@@ -3,7 +3,7 @@
 import sqlite3
 import threading
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Self
 
@@ -12,6 +12,8 @@ from filelock import FileLock, Timeout
 from fedchain.errors import InputError
 from fedchain.files import unwritable
 
+_UPSERT = "INSERT INTO notes VALUES (?, ?) ON CONFLICT DO UPDATE SET value = excluded.value"
+
 
 class Journal:
     """Named byte strings in SQLite. A `save` is on disk, whole, before it returns."""
@@ -19,7 +21,7 @@ class Journal:
     def __init__(self, path: Path, *, durable: bool) -> None:
         """Unless `durable`, the last saves outlive a killed process, but perhaps not a power cut."""
         self._path = path
-        self._synchronous = "FULL" if durable else "NORMAL"
+        self._durable = durable
         self._threads = threading.RLock()
         self._holder = FileLock(path.with_suffix(".lock"), timeout=0, thread_local=False)
 
@@ -39,7 +41,7 @@ class Journal:
                     PRAGMA page_size = 32768;
                     PRAGMA locking_mode = EXCLUSIVE;
                     PRAGMA journal_mode = WAL;
-                    PRAGMA synchronous = {self._synchronous};
+                    PRAGMA synchronous = {"FULL" if self._durable else "NORMAL"};
                     PRAGMA secure_delete = FAST;
                     CREATE TABLE IF NOT EXISTS notes (name TEXT PRIMARY KEY, value BLOB NOT NULL);
                     """
@@ -59,18 +61,19 @@ class Journal:
             row = self._sql.execute("SELECT value FROM notes WHERE name = ?", (name,)).fetchone()
         return None if row is None else bytes(row[0])
 
-    def save(self, changes: Mapping[str, bytes | memoryview | None]) -> None:
-        """Make all the changes in one write. None drops a note."""
-        with self._using(), self._sql:
-            self._sql.execute("BEGIN")
-            for name, value in changes.items():
-                if value is None:
-                    self._sql.execute("DELETE FROM notes WHERE name = ?", (name,))
-                else:
-                    self._sql.execute(
-                        "INSERT INTO notes VALUES (?, ?) ON CONFLICT DO UPDATE SET value = excluded.value",
-                        (name, value),
-                    )
+    def save(self, changes: Mapping[str, bytes | memoryview | None], *, erase: bool = False) -> None:
+        """Make all the changes in one write. None drops a note. `erase` also clears old values from the log."""
+        with self._using():
+            with self._sql:
+                self._sql.execute("BEGIN")
+                for name, value in changes.items():
+                    if value is None:
+                        self._sql.execute("DELETE FROM notes WHERE name = ?", (name,))
+                    else:
+                        self._sql.execute(_UPSERT, (name, value))
+            if erase and self._durable:
+                with suppress(sqlite3.OperationalError):  # The save stands, so its caller must not see a failure.
+                    self._sql.execute("PRAGMA wal_checkpoint(TRUNCATE)")
 
     def compact(self) -> None:
         """Give back the space of dropped notes, and leave no trace of them in the file."""

@@ -32,8 +32,11 @@ class Access:
     def __post_init__(self) -> None:
         Node(self.rpc or EMBEDDED, self.confirmations)
 
-    def registry_of(self, run: RunRef) -> Registry:
-        """The registry of an existing run, on the right chain and with the right code."""
+    def registry_of(self, run: RunRef, *, joining: bool = False) -> Registry:
+        """The registry of an existing run, on the right chain and with the right code.
+
+        The home remembers the node, but `confirmations` only from one who is `joining` the run.
+        """
         known = self.home.recall(f"nodes/{run.chain}-{run.registry}", Node)
         if run.chain == EMBEDDED_CHAIN_ID and self.rpc in (None, EMBEDDED):
             if not self.home.chain_file.exists():
@@ -50,8 +53,9 @@ class Access:
             raise CannotTell(Check.CHAIN, problem, expected=run.chain, found=found, remedy=remedy)
         registry = Registry(chain, run.registry)
         registry.check_code()
-        if chain.node != known and self.home.path.exists():
-            self.home.remember(f"nodes/{run.chain}-{run.registry}", chain.node)
+        node = chain.node if joining else Node(chain.node.rpc, known.confirmations if known else None)
+        if node != known and self.home.path.exists():
+            self.home.remember(f"nodes/{run.chain}-{run.registry}", node)
         return registry
 
     def deploy(self) -> tuple[Registry, Sender]:

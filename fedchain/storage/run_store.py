@@ -4,13 +4,14 @@ import re
 from collections.abc import Iterable, Mapping
 
 from fedchain.protocol import limits
-from fedchain.protocol.checks import CannotTell, Check
+from fedchain.protocol.checks import Broken, CannotTell, Check
 from fedchain.protocol.encoding import Malformed
 from fedchain.protocol.manifest import MANIFEST_FILE, PinnedFile
 from fedchain.protocol.messages import Key, M, Record, Signed, authentic
-from fedchain.protocol.replay import COORDINATOR, State, start
-from fedchain.protocol.run import Run
-from fedchain.protocol.tally import payload_size
+from fedchain.protocol.replay import State, start
+from fedchain.protocol.run import COORDINATOR, Run
+from fedchain.protocol.tally import Ballot, VoteFile, check_vote, payload_size
+from fedchain.protocol.votes import Tally, Votes, decode_tally, encode_tally
 from fedchain.protocol.weights import Weights, decode_weights, encode_weights, file_size, model_hash
 from fedchain.storage.store import Store
 
@@ -80,6 +81,17 @@ class RunStore:
     def put_record(self, signed: Signed[Record]) -> None:
         self.store.put(self._key(COORDINATOR, "records", signed.message.round), signed.line())
 
+    def tally(self, record: Record) -> Votes | Tally | None:
+        """Unsigned: the record's model hash is what shows that it is the coordinator's."""
+        data = self.store.get(self._key(COORDINATOR, "tallies", record.round), 3 * self.run.parameters + 128)
+        try:
+            return decode_tally(data or b"", self.run.parameters, len(record.voters))
+        except Malformed:
+            return None
+
+    def put_tally(self, record: Record, tally: Votes | Tally) -> None:
+        self.store.put(self._key(COORDINATOR, "tallies", record.round), encode_tally(tally, len(record.voters)))
+
     def key(self, round: int, parent: str, terminal: int) -> str | None:
         """The X25519 key that a terminal published for the round after `parent`."""
         address = self.run.address(terminal)
@@ -96,6 +108,14 @@ class RunStore:
         """Unchecked: whether a bad vote is absent or a fault depends on whether a record commits to it."""
         limit = limits.MESSAGE_BYTES + payload_size(self.run, terminal)
         return self.store.get(self._key(self.run.address(terminal), "votes", round), limit)
+
+    def ballot(self, round: int, parent: str, terminal: int) -> Ballot | None:
+        """The vote that a terminal published for the round after `parent`."""
+        data = self.vote(round, terminal)
+        try:
+            return None if data is None else check_vote(self.run, round, parent, terminal, VoteFile(data))
+        except Broken:
+            return None
 
     def put_vote(self, round: int, terminal: int, data: bytes) -> None:
         self.store.put(self._key(self.run.address(terminal), "votes", round), data)

@@ -1,10 +1,13 @@
 """The object store that parties share: a folder or an S3 bucket."""
 
+import errno
+import logging
 import os
 import stat
 from collections.abc import Iterator
 from contextlib import contextmanager
 from datetime import timedelta
+from functools import lru_cache
 from pathlib import Path
 from urllib.parse import urlsplit
 
@@ -28,6 +31,7 @@ _CREDENTIALS = (
 class Store:
     def __init__(self, url: StrPath, *, create: bool = False) -> None:
         url = os.fspath(url)
+        self._warn_once = lru_cache(256)(logging.getLogger("fedchain").warning)
         self.folder: Path | None = None
         self._objects: LocalStore | S3Store
         if url.startswith("s3://"):
@@ -52,6 +56,12 @@ class Store:
             except (FileNotFoundError, NotADirectoryError):
                 self._require_mounted()
                 return None
+            except PermissionError as error:
+                # One member's umask must cost its own group's turns, not everybody's run.
+                self._warn_once(
+                    f"Cannot read {error.filename}, so it counts as absent. Its owner must let others read it."
+                )
+                return None
             return bytes(found.bytes()) if found.meta["size"] <= limit else None
 
     def put(self, key: str, data: bytes) -> None:
@@ -62,6 +72,8 @@ class Store:
 
     def folders(self) -> list[str]:
         with self._using("list"):
+            if self.folder:  # obstore's listing fails whole on one odd name or link
+                return sorted(entry.name for entry in os.scandir(self.folder) if entry.is_dir(follow_symlinks=False))
             return sorted(self._objects.list_with_delimiter()["common_prefixes"])
 
     def _require_mounted(self) -> None:
@@ -92,7 +104,12 @@ def _plain_file(folder: str, key: str) -> bool:
         folder = f"{folder}/{parent}"
         if not stat.S_ISDIR(os.lstat(folder).st_mode):
             return False
-    return stat.S_ISREG(os.lstat(f"{folder}/{name}").st_mode)
+    path = f"{folder}/{name}"
+    if not stat.S_ISREG(os.lstat(path).st_mode):
+        return False
+    if not os.access(path, os.R_OK):
+        raise PermissionError(errno.EACCES, "Permission denied", path)
+    return True
 
 
 def _bucket(url: str) -> S3Store:

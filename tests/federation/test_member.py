@@ -5,7 +5,10 @@ import pytest
 
 import fedchain
 from fedchain.federation import member
+from fedchain.protocol.manifest import Party
 from fedchain.protocol.messages import Dispute, Reason, Witness, sign
+from fedchain.protocol.signing import Signer
+from fedchain.storage.run_store import RunStore
 from tests.support.parties import terminal
 from tests.support.scripted import PARAMETERS, outcome
 
@@ -44,7 +47,7 @@ def test_a_terminal_stops_at_a_bad_record_disputes_and_never_witnesses(scripted)
     run = scripted().play().play(nudge=np.ones(PARAMETERS, np.int32)).play_out().anchor()
     assert refusal(run, 0) == ("model-hash", 2)
     assert [(a, d.round) for a, d in run.registry.disputes(run.run.id, 1).items()] == [(run.run.address(0), 2)]
-    with pytest.raises(fedchain.CannotTell, match="has disputed"):
+    with pytest.raises(fedchain.Broken, match="has found before"):
         attend(run, 0)
     assert not run.store.statements(Witness, run.run.names)
     assert not (run.folder / "home-0-out/model").exists()
@@ -93,6 +96,34 @@ def test_a_rollback_after_a_restart(scripted, rewritten):
     assert outcome(run.finish().audit()) == ("broken", "fork", 2)
 
 
+def test_a_terminal_disputes_an_early_end(scripted):
+    run = scripted().play().play().finalise()
+    assert refusal(run, 0) == ("length", 2)
+    assert outcome(run.verify()) == ("cannot tell", "disputes", 2)
+
+
+def test_a_terminal_that_has_used_its_dispute_still_never_witnesses(scripted):
+    run = scripted()
+    options = {"home": run.member_home(0), "store": run.store.store.url}
+    fedchain.dispute(str(run.run.ref), round=1, reason="other", **options)
+    rewind = run.branch()
+    assert refusal(run.play(step=1), 0) == ("step", 1)
+    rewind()
+    run.play_out().anchor()
+    assert refusal(run, 0) == ("step", 1)
+    with pytest.raises(fedchain.Broken, match="fork"):
+        fedchain.witness(str(run.run.ref), **options)
+
+
+def test_a_terminal_takes_no_turn_while_the_chain_is_ahead_of_the_store(scripted, monkeypatch):
+    monkeypatch.setattr(member, "longest_wait", lambda _: 0.2)
+    run = scripted(cohort=10).play().anchor()
+    empty = run.new_store("empty")
+    with pytest.raises(fedchain.Unavailable, match="no record"):
+        attend(run, 0, store=empty)
+    assert empty.key(1, run.run.id, 0) is None
+
+
 def test_a_terminal_does_not_train_on_a_round_whose_votes_are_withheld(scripted, monkeypatch):
     monkeypatch.setattr(member, "longest_wait", lambda _: 0.2)
     run = scripted(cohort=10).play()
@@ -134,3 +165,23 @@ def test_a_key_that_is_not_on_the_roster_is_turned_away(scripted):
     run, other = scripted(), scripted()
     with pytest.raises(fedchain.InputError, match="no such key"):
         terminal(run.run.ref, run.store.store.url, other.member_home(0))
+
+
+def test_a_terminal_that_is_no_witness_can_follow_tallies_without_any_vote(scripted, monkeypatch):
+    run = scripted(witnesses=[Party("auditor", (auditor := Signer()).address)])
+    run.signers.append(auditor)
+    for round in range(1, 5):
+        ballots = run.ballots()
+        tally = sum(vote for vote, _ in ballots.values())
+        run.play(ballots).store.put_tally(run.records[-1].message, -tally if round == 3 else tally)
+    fetched, vote = set(), RunStore.vote
+    monkeypatch.setattr(RunStore, "vote", lambda store, round, t: fetched.add(round) or vote(store, round, t))
+    trained = terminal(run.finalise().run.ref, run.store.store.url, run.member_home(0), follow_tally=True)
+    assert trained.model_hash == run.state.model
+    assert fetched == {3}, "only the round whose tally misses its model hash"
+
+
+def test_a_witness_may_not_follow_tallies(scripted):
+    run = scripted()
+    with pytest.raises(fedchain.InputError, match="must replay"):
+        terminal(run.run.ref, run.store.store.url, run.member_home(0), follow_tally=True)

@@ -1,5 +1,7 @@
 """A terminal against partners and a coordinator that the test plays."""
 
+import json
+
 import numpy as np
 import pytest
 
@@ -24,21 +26,22 @@ def plus_ones(round, weights, memory):
 def group(tmp_path):
     run, signers, _ = offline_run(terminals=3)
     store = RunStore(Store(tmp_path / "store", create=True), run)
-    with Journal(tmp_path / "notes.sqlite", durable=False) as journal:
+    with Journal(tmp_path / "notes.sqlite", durable=True) as journal:
         terminals = [Terminal(store, journal, i, signers[i], plus_ones) for i in range(3)]
         yield store, journal, signers, terminals, start(run, small_genesis().weights)
 
 
-def test_nothing_is_voted_or_spent_until_every_partner_has_a_key(group):
+def test_nothing_is_voted_or_spent_until_every_partner_has_a_key(group, tmp_path):
     store, journal, _, terminals, state = group
     terminals[0].offer_key(state)
     terminals[1].offer_key(state)
     assert terminals[0].vote(state) == [2]
     assert (store.vote(1, 0), journal.get("0/memory")) == (None, None)
     terminals[2].offer_key(state)
+    secret = json.loads(journal.get("0/turn"))["secret"].encode()
     assert terminals[0].vote(state) == []
     assert journal.get("0/memory") == b"spent"
-    assert b'"secret":""' in journal.get("0/turn")
+    assert not any(secret in data for data in contents(tmp_path).values())
 
 
 @pytest.mark.parametrize("fault", ["another signer", "another parent", "another round", "low order"])
@@ -55,14 +58,17 @@ def test_a_terminal_masks_with_no_key_but_its_partners_own(group, fault):
     assert store.vote(1, 0) is None
 
 
-def test_a_terminal_whose_home_was_lost_does_not_sign_a_round_again(group, tmp_path):
-    store, _, signers, terminals, state = group
+@pytest.mark.parametrize("home", ["lost", "restored"])
+def test_a_terminal_without_its_latest_notes_does_not_sign_or_mask_again(group, tmp_path, home):
+    store, notes, signers, terminals, state = group
     for terminal in terminals:
         terminal.offer_key(state)
+    backup = notes.get("0/turn") if home == "restored" else None
     terminals[0].vote(state)
     before = contents(store.store.folder)
     with Journal(tmp_path / "new.sqlite", durable=False) as journal:
-        again = Terminal(store, journal, 0, signers[0], plus_ones)
+        journal.save({"0/turn": backup})
+        again = Terminal(store, journal, 0, signers[0], lambda _, weights, __: (np.zeros(weights.size, np.int8), b""))
         again.offer_key(state)
         again.vote(state)
     assert contents(store.store.folder) == before
@@ -76,10 +82,10 @@ def test_the_coordinator_waits_out_a_forged_vote_and_counts_the_real_one(group):
         terminal.vote(state)
     store.put_vote(1, 2, store.vote(1, 1))
     box = BallotBox(store, state)
-    assert (box.collect(), box.counts()) == (False, [])
+    assert (box.collect(), box.count.hashes) == (False, {})
     terminals[2].vote(state)
     assert box.collect()
-    assert box.counts()[0].total.tolist() == [3] * store.run.parameters
+    assert box.count.tally.tolist() == [3] * store.run.parameters
 
 
 def test_a_group_with_an_illegal_sum_is_left_out(group):
@@ -92,4 +98,4 @@ def test_a_group_with_an_illegal_sum_is_left_out(group):
     for terminal in terminals:
         terminal.vote(state)
     box = BallotBox(store, state)
-    assert (box.collect(), box.counts()) == (True, [])
+    assert (box.collect(), box.count.hashes) == (True, {})

@@ -106,7 +106,7 @@ def test_a_proof_of_authority_chain_without_base_fees_or_a_finalized_tag(tmp_pat
                 return None
             if params[0] == "finalized":
                 return {"error": {"code": -39001, "message": "Unknown block"}}
-            return {"result": rpc(url, method, *params) | {"extraData": "0x" + "ab" * 97}}
+            return {"result": rpc(url, method, *params) | {"difficulty": "0x1", "extraData": "0x" + "ab" * 97}}
 
         provider.on_rpc(like_besu)
         sender = funded(provider.url, tmp_path)
@@ -121,6 +121,11 @@ def test_a_public_chain_settles_at_its_finalized_block(tmp_path):
         rpc(url, "anvil_mine", 70)
         assert Chain(Node(url), tmp_path).settled_block() == 70 - 64
         assert Chain(Node(url, confirmations=3), tmp_path).settled_block() == 70 - 3
+        with proxy(url) as provider, pytest.raises(Unavailable, match="rate limit"):  # noqa: PT012
+            provider.on_rpc(
+                lambda _, params: {"error": {"code": -1, "message": "rate limit"}} if "finalized" in params else None
+            )
+            Chain(Node(provider.url), tmp_path).settled_block()
 
 
 def test_a_busy_node_is_asked_again_and_its_token_is_never_shown(anvil, tmp_path, caplog):

@@ -100,3 +100,11 @@ def test_a_key_of_low_order_is_refused():
 def test_a_sum_out_of_range_or_in_the_padding_is_refused(byte, size):
     with pytest.raises(Malformed):
         votes.sum_masked([bytes([byte]), b"\0", b"\0"], size)
+
+
+@pytest.mark.parametrize("voters", [1, 127, 128, 10_000])
+def test_a_tally_round_trips_and_cannot_exceed_its_voters(voters):
+    tally = np.array([-voters, 0, 1, voters], np.int16)
+    assert votes.decode_tally(votes.encode_tally(tally, voters), 4, voters).tolist() == tally.tolist()
+    with pytest.raises(Malformed):
+        votes.decode_tally(votes.encode_tally(tally, voters), 4, voters - 1)

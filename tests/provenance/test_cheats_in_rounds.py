@@ -100,7 +100,8 @@ def test_a_forged_vote(scripted, votes):
     victim = run.drawn[0]
     report = run.play(resigned(run, signer=run.coordinator)).finish().audit()
     assert outcome(report) == ("broken", "vote-signature", 1)
-    assert (report.finding.party, report.finding.found) == (run.run.name(victim), run.coordinator.address)
+    assert (report.finding.party, report.finding.found) == ("coordinator", run.coordinator.address)
+    assert run.run.name(victim) in report.finding.problem
 
 
 def test_a_vote_that_is_no_message(scripted):
@@ -211,3 +212,13 @@ def test_withholding_one_vote_does_not_hide_a_bad_one(scripted):
     run.play(ballots | run.ballots([last], signer=run.coordinator)).finish()
     run.path(first, "votes", 1).unlink()
     assert outcome(run.audit()) == ("broken", "vote-signature", 1)
+
+
+@pytest.mark.parametrize(
+    ("fault", "check"), [({"payload": lambda p: p + b"\0"}, "vote-payload"), ({"keys": ZERO_HASH}, "group-keys")]
+)
+def test_withholding_a_partners_vote_does_not_hide_a_bad_one(scripted, fault, check):
+    run = scripted()
+    partner = run.drawn[-1]
+    run.play(resigned(run, **fault)).finish().path(partner, "votes", 1).unlink()
+    assert outcome(run.audit()) == ("broken", check, 1)

@@ -30,10 +30,43 @@ def test_a_true_dispute(scripted):
     assert run.verify(), "the witnesses have colluded"
     assert dispute(run, 3, round=2, reason="bad-record").on_chain
     assert outcome(run.verify()) == ("cannot tell", "disputes", 2)
-    assert outcome(run.audit()) == ("broken", "model-hash", 2)
-    assert outcome(run.verify()) == ("cannot tell", "disputes", 2)
     with pytest.raises(fedchain.InputError, match="cannot be accepted"):
         run.verify(accept_disputes=["shop-3"])
+    assert outcome(run.audit()) == ("broken", "model-hash", 2)
+    assert outcome(run.verify()) == ("broken", "model-hash", 2), "the home remembers"
+    assert run.verify().checks["disputes"] == "cannot tell"
+
+
+def test_an_audit_that_finds_an_early_end_settles_nothing(scripted):
+    run = scripted().play().play().finalise()
+    dispute(run, 3, round=2, reason="bad-record")
+    assert run.audit().checks["disputes"] == "cannot tell"
+    assert outcome(run.verify()) == ("broken", "length", 2)
+
+
+def test_a_member_cannot_veto_a_model_by_deleting_its_own_files(scripted):
+    run = scripted(cohort=10).finish()
+    dispute(run, 3, round=2, reason="bad-record")
+    run.path(3, "keys", 2).unlink()
+    assert outcome(run.audit()) == ("cannot tell", "group-keys", 2)
+    assert run.verify()
+
+    dispute(run, 4, round=2, reason="bad-record")
+    run.path(4, "votes", 2).unlink()
+    assert not run.audit()
+    assert not run.verify()
+    assert not run.audit(accept_disputes=["shop-4"])
+    assert run.verify()
+
+
+def test_two_records_in_the_evidence_convict_even_if_the_store_hides_that_round(scripted):
+    run = scripted().play().anchor()
+    rewind, first = run.branch(), run.play().records[-1]
+    submit(run, 2, signed_dispute(run, 2, 3, run.play().records[-1:]))
+    rewind()
+    submit(run, 3, signed_dispute(run, 3, 2, [first, run.play().records[-1]]))
+    run.path("coordinator", "records", 2).unlink()
+    assert outcome(run.audit()) == ("broken", "fork", 2)
 
 
 def test_a_false_dispute_is_settled_by_the_users_own_audit(scripted):

@@ -16,8 +16,10 @@ def random_votes(round, weights, memory):
     return np.random.default_rng(round).integers(-1, 2, weights.size, np.int8), b"memory"
 
 
-def terminal(run, store, home, *, rpc=None, train=random_votes, progress=silent):
-    return attend(str(run), store, f"{home}-out", Access(Home(home), rpc), lambda *_: train, progress, None)
+def terminal(run, store, home, *, rpc=None, train=random_votes, progress=silent, follow_tally=False):
+    return attend(
+        str(run), store, f"{home}-out", Access(Home(home), rpc), lambda *_: train, progress, None, follow_tally
+    )
 
 
 class Federation:

@@ -106,9 +106,12 @@ class Scripted:
         for terminal, (_, file) in ballots.items():
             self.store.put_vote(before.round + 1, terminal, file)
         voters = sorted(ballots) if counted is None else counted
-        counts = (Count(range(t, t + 1), (VoteFile(ballots[t][1]).hash,), ballots[t][0]) for t in voters)
+        count = Count(run.parameters)
+        for terminal in voters:
+            count.add([(terminal, VoteFile(ballots[terminal][1]).hash)], ballots[terminal][0])
         last = replace(before, updates=min(before.updates, run.manifest.updates - 1))
-        record, after = advance(run, last, counts)
+        record, after = advance(run, last, count)
+        record = edit(record, voters=tuple(voters), votes=tuple(count.hashes[terminal] for terminal in voters))
         weights = after.weights if nudge is None else (after.weights + nudge).astype(np.int32)
         record = edit(record, **{"model": model_hash(run.manifest.tensors, weights)} | fields)
 

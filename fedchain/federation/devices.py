@@ -1,0 +1,17 @@
+"""Where local training runs. Votes are integers, so an audit never needs the same device."""
+
+import torch
+
+from fedchain.errors import InputError
+
+
+def usable_device(name: str) -> torch.device:
+    try:
+        device = torch.device(name)
+        torch.ones(1, device=device).cpu()
+    except (RuntimeError, AssertionError, ImportError) as error:
+        cause = str(error).partition("\n")[0].partition(". ")[0][:120]
+        raise InputError(
+            f"Cannot train on --device {name} ({cause}). Use cpu, or a torch built for that device."
+        ) from error
+    return device
