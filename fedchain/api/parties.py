@@ -23,7 +23,7 @@ from fedchain.files import StrPath
 from fedchain.ledger.anchoring import Anchoring
 from fedchain.ledger.registry import Registry
 from fedchain.ledger.standing import Stage
-from fedchain.progress import Progress, silent
+from fedchain.progress import Progress, notices, silent
 from fedchain.protocol.checks import Broken, CannotTell, Check
 from fedchain.protocol.manifest import Party
 from fedchain.protocol.messages import Dispute, Reason
@@ -154,13 +154,21 @@ def attend(
         raise _disputed(convicted.finding(), shared, convicted.evidence, registry, access, signer)
     if on_plan:
         on_plan(Plan.of(shared.run))
+    index = roster.index(signer.address)
+    partners = ", ".join(shared.run.name(t) for t in shared.run.groups[shared.run.group_of[index]] if t != index)
+    notices.info(
+        "This terminal is %s, in group %d with %s.",
+        shared.run.name(index),
+        shared.run.group_of[index] + 1,
+        partners or "nobody",
+    )
     train = prepare(shared.run, files)
     require_room(Path(out), ref)
     _adopt(home, shared)
 
     with home.journal(shared.run, "terminal") as journal:
         replica = patiently(partial(Replica, shared, journal, follow_tally), longest_wait(shared.run))
-        terminal = Terminal(shared, journal, roster.index(signer.address), signer, train)
+        terminal = Terminal(shared, journal, index, signer, train)
         member = Member(replica, terminal, registry, progress)
         try:
             member.train()

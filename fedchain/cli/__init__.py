@@ -24,7 +24,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         signal.signal(signal.SIGTERM, signal.default_int_handler)  # A service manager's stop is a Ctrl-C.
     try:
         args = parser.parse(arguments)
-        resume = args.resume_hint
+        console.json, resume = args.json, args.resume_hint
         with console.running(service=args.service):
             return int(args.handler(args, console))
     except FedchainError as error:

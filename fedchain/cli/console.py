@@ -36,11 +36,13 @@ class Console(logging.Handler):
         self._service = False
         self._bar: rich.progress.Progress | None = None
         self._stage = ""
+        self._held: list[logging.LogRecord] | None = None
         self._last_line = time.monotonic()
 
     @contextmanager
     def running(self, *, service: bool) -> Iterator[None]:
         self._service, level = service, log.level
+        self._held = None if service else []
         log.addHandler(self)
         log.setLevel(logging.INFO)
         try:
@@ -52,18 +54,22 @@ class Console(logging.Handler):
 
     def emit(self, record: logging.LogRecord) -> None:
         logged = self._service and not sys.stderr.isatty()
-        if logged or record.levelno >= logging.WARNING or record.name == "fedchain.notice":
+        if record.name == "fedchain.notice" and self._held is not None:
+            self._held.append(record)
+        elif logged or record.levelno >= logging.WARNING or record.name == "fedchain.notice":
             stamp = time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime(record.created))
             lines = record.getMessage().split("\n") if record.name == "fedchain.notice" else [record.getMessage()]
             with suppress(OSError):  # A full log disk must not stop a run.
                 self.note(f"{stamp} {record.levelname} {line}" if logged else line for line in lines)
 
     def note(self, lines: Iterable[str]) -> None:
+        self._release()
         _write(sys.stderr, lines)
 
     def result(self, value: object, lines: Iterable[str]) -> None:
         """Print `value` as JSON, or `lines` for people."""
         self._end_bar()
+        self._release()
         if self.json:
             import json
 
@@ -75,6 +81,7 @@ class Console(logging.Handler):
 
     def fail(self, error: object, hint: str = "") -> None:
         message = f"{error} {hint}".strip()
+        self._held = None
         self.note([f"fedchain: {message}"])
         value: dict[str, Any] = {"error": message}
         if hasattr(error, "verdict") and hasattr(error, "to_json"):
@@ -82,6 +89,8 @@ class Console(logging.Handler):
         self.result(value, ())
 
     def progress(self, status: "Status") -> None:
+        if status.total:
+            self._release()
         names = status.waiting_for
         waiting = "waiting for " + ", ".join(names[:8]) + ", ..." * (len(names) > 8) if names else ""
         count = f"{status.done}/{status.total}" if status.total else ""
@@ -90,6 +99,12 @@ class Console(logging.Handler):
         elif time.monotonic() - self._last_line >= _QUIET_SECONDS and (waiting or not self._service):
             self._last_line = time.monotonic()
             logging.getLogger("fedchain.notice").info("%s", " ".join(filter(None, (status.stage, count, waiting))))
+
+    def _release(self) -> None:
+        """Notices wait until the input has been accepted, so that a refusal is one line."""
+        held, self._held = self._held or [], None
+        for record in held:
+            self.emit(record)
 
     def _draw(self, status: "Status", count: str, waiting: str) -> None:
         from rich.console import Console as Screen
