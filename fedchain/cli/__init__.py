@@ -1,5 +1,6 @@
 """The `fedchain` command. Each subcommand parses, calls the API and prints."""
 
+import os
 import signal
 import sys
 import threading
@@ -22,6 +23,8 @@ def main(argv: Sequence[str] | None = None) -> int:
     resume = ""
     if argv is None and threading.current_thread() is threading.main_thread():
         signal.signal(signal.SIGTERM, signal.default_int_handler)  # A service manager's stop is a Ctrl-C.
+        # torch's idle threads spin by default, which slows terminals that share a machine many times over.
+        os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
     try:
         args = parser.parse(arguments)
         console.json, resume = args.json, args.resume_hint

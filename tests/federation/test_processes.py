@@ -41,23 +41,22 @@ def test_the_local_federation_script(tmp_path):
 
 
 class Faults:
-    """Each method is one fault. The run is held to a few rounds between two faults, so that all land inside it."""
+    """Each method is one fault. The run is held to a few updates between two faults, so that all land inside it."""
 
     def __init__(self, federation, node, node_line, store_line, chance):
         self.federation, self.node, self.chance = federation, node, chance
         self.node_line, self.store_line = node_line, store_line
         self.published = defaultdict(set)
-        self.records = self.allowed = 0
+        self.updates, self.allowed = set(), 0
         store_line.intercept = self._watch
 
     def _watch(self, method, path, body):
         if method == "PUT":
             self.published[path].add(hash(body))
-            if "/records/" in path:
-                round = int(path[-8:])
-                if round > self.allowed:
+            if "/records/" in path and b'"voters":[]' not in body:
+                if len(self.updates | {path}) > self.allowed:
                     return 503, b""
-                self.records = max(self.records, round)
+                self.updates.add(path)
         return None
 
     def kill_coordinator(self):
@@ -141,12 +140,12 @@ def test_a_run_under_faults_finishes_and_its_audit_holds(tmp_path, seaweedfs, mo
         faults = Faults(federation, node, node_line, store_line, chance)
         with federation:
             for kind in plan:
-                reached = faults.records + 1
+                reached = len(faults.updates) + 1
                 faults.allowed += 3
-                assert any(faults.records >= reached for _ in ticks(180, longest=0.02, sleep=faults.supervise))
+                assert any(len(faults.updates) >= reached for _ in ticks(180, longest=0.02, sleep=faults.supervise))
                 time.sleep(chance.uniform(0, 0.05))
                 getattr(faults, kind)()
-            assert faults.records < rounds, "every fault fell inside the run"
+            assert len(faults.updates) < rounds, "every fault fell inside the run"
             faults.allowed = 10**9
             assert any(
                 all(p.process.poll() == 0 for p in federation.parties) for _ in ticks(600, sleep=faults.supervise)
