@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     from fedchain.api.checking import runs as runs
     from fedchain.api.checking import verify as verify
     from fedchain.api.demo import demo as demo
+    from fedchain.api.evaluating import evaluate as evaluate
     from fedchain.api.modules import load_module as load_module
     from fedchain.api.modules import module_terminal as module_terminal
     from fedchain.api.modules import open_module_run as open_module_run
@@ -35,6 +36,8 @@ if TYPE_CHECKING:
     from fedchain.protocol.checks import CannotTell as CannotTell
     from fedchain.protocol.checks import Check as Check
     from fedchain.protocol.checks import Verdict as Verdict
+    from fedchain.recommender.content import Encoders as Encoders
+    from fedchain.recommender.evaluation import Evaluation as Evaluation
     from fedchain.recommender.serving import Recommender as Recommender
     from fedchain.tables import Columns as Columns
 
@@ -42,6 +45,7 @@ _MODULES = {
     "api.checking": "audit history runs verify",
     "api.demo": "demo",
     "api.modules": "load_module module_terminal open_module_run train_module",
+    "api.evaluating": "evaluate",
     "api.parties": "coordinate",
     "api.recommenders": "open_run terminal train",
     "api.setup": "deploy keygen",
@@ -49,6 +53,8 @@ _MODULES = {
     "errors": "FedchainError InputError Unavailable",
     "federation.settings": "Settings",
     "protocol.checks": "Broken CannotTell Check Verdict",
+    "recommender.content": "Encoders",
+    "recommender.evaluation": "Evaluation",
     "recommender.serving": "Recommender",
     "tables": "Columns",
 }

@@ -43,7 +43,7 @@ def demo(out: StrPath | None = None, *, home: StrPath | None = None, progress: P
     trained = train(orders, folder / "shop", settings=Settings(rounds=64), home=home, rpc="embedded", progress=progress)
     verification = verify(trained.model, home=home).require()
     audited = audit(trained.store, home=home, progress=progress).require()
-    recommendations = Recommender.load(trained.model, home=home).recommend(orders, ["c0001"], k=5)
+    recommendations = list(Recommender.load(trained.model, home=home).recommend(orders, ["c0001"], k=5))
 
     forged = shutil.copytree(trained.model, folder / "forged-model")
     weights = bytearray((forged / WEIGHTS_FILE).read_bytes())

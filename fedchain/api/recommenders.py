@@ -1,10 +1,10 @@
 """Training the recommender: in one process, or as one of several parties."""
 
 import hashlib
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
-
-from torch import nn
 
 from fedchain.api.outcome import Trained
 from fedchain.api.parents import lineage, load_parent
@@ -20,12 +20,36 @@ from fedchain.federation.workbench import layout_of, require_layout, weights_of
 from fedchain.files import StrPath
 from fedchain.progress import Progress, Status, notices, silent
 from fedchain.protocol.run import Run
-from fedchain.recommender import training
-from fedchain.recommender.baskets import Baskets
-from fedchain.recommender.design import Config, Design
+from fedchain.provenance.verify import VerifiedModel
+from fedchain.recommender import comparison, defaults, training
+from fedchain.recommender.attributes import Bags
+from fedchain.recommender.content import Encoders
+from fedchain.recommender.design import Design
+from fedchain.recommender.evaluation import Evaluation, hold_out
+from fedchain.recommender.network import Network
+from fedchain.recommender.reading import read_items, read_purchases, read_traits
+from fedchain.recommender.serving import Recommender
 from fedchain.storage.home import Home
 from fedchain.storage.nodes import Access
-from fedchain.tables import Columns, Interactions, Source, read_attributes, read_interactions, read_item_map
+from fedchain.tables import Attributes, Columns, Interactions, Source
+
+EVALUATION_FILE = "evaluation.json"
+
+
+@dataclass(frozen=True)
+class Tables:
+    """All that a simulation reads, with the purchases dealt to terminals."""
+
+    rows: Interactions
+    items: Attributes | None
+    traits: Bags | None
+
+
+@dataclass(frozen=True)
+class Prepared:
+    simulation: Simulation
+    design: Design
+    shares: dict[int, training.Share]
 
 
 def train(
@@ -33,6 +57,8 @@ def train(
     out: StrPath,
     *,
     items: Source | None = None,
+    customers: Source | None = None,
+    encoders: Encoders | None = None,
     terminals: int | None = None,
     columns: Columns | None = None,
     settings: Settings | None = None,
@@ -46,32 +72,46 @@ def train(
     progress: Progress = silent,
 ) -> Trained:
     """Simulate a federation on one table of purchases, and write `out/model` and `out/store`."""
-    access, columns, settings = (
-        Access(Home(home), rpc, confirmations, key),
-        columns or Columns(),
-        settings or Settings(),
-    )
+    access, settings = Access(Home(home), rpc, confirmations, key), settings or Settings()
     require_free(Path(out), resume)
+    progress(Status("Reading"))
+    tables = read_tables(data, items, customers, terminals, columns or Columns(), settings)
+    inherited = None if parent is None else load_parent(parent, access.home)
+    prepared = prepare(tables, encoders or Encoders(), settings, inherited)
+    return run_simulated(prepared.simulation, Path(out), access, registry, resume, progress)
+
+
+def read_tables(
+    data: Source,
+    items: Source | None,
+    customers: Source | None,
+    terminals: int | None,
+    columns: Columns,
+    settings: Settings,
+) -> Tables:
     if terminals is not None and columns.terminal is not None:
         raise InputError("--terminals and --terminal-column both say who holds which rows. Give one of them.")
     if terminals is not None:
         plan_groups(terminals, settings)
+    catalogue = None if items is None else read_items(items, columns)
+    rows = training.deal(read_purchases(data, columns, catalogue.ids if catalogue else None), terminals, settings.seed)
+    return Tables(rows, catalogue, read_traits(customers, columns, rows.users))
 
-    progress(Status("Reading"))
-    rows = _read_rows(data, columns, None if items is None else read_attributes(items, kind="item").ids)
-    shares = list(training.deal(rows, terminals, settings.seed))
-    plan_groups(len(shares), settings)
-    design, settings = Design(rows.items, Config()), training.with_defaults(settings)
-    network, genesis = _genesis(design, settings, parent, access.home)
+
+def prepare(tables: Tables, encoders: Encoders, settings: Settings, parent: VerifiedModel | None = None) -> Prepared:
+    shares = training.shares_of(tables.rows, tables.traits)
+    settings, config = training.choose_for(list(shares.values()), len(tables.rows.items), settings)
+    design = training.design_for(tables.rows.items, tables.items, encoders, config)
+    design, network = training.first_network(design, settings.seed, parent)
 
     def trainers(run: Run) -> list[Train]:
         recipe = Recipe.read(run.manifest)
         learner = Learner(network, recipe)
-        losses = (training.local_loss(design, own, recipe.batch_size) for own in shares)
-        return [learner.trainer(loss, (settings.seed, index)) for index, loss in enumerate(losses)]
+        lessons = (share.lesson(design, recipe) for share in shares.values())
+        return [learner.trainer(loss, (settings.seed, index), own) for index, (loss, own) in enumerate(lessons)]
 
-    simulation = Simulation(genesis, settings, len(shares), trainers, _fingerprint(rows))
-    return run_simulated(simulation, Path(out), access, registry, resume, progress)
+    simulation = Simulation(_genesis(design, network, parent), settings, len(shares), trainers, _fingerprint(tables))
+    return Prepared(simulation, design, shares)
 
 
 def open_run(
@@ -80,6 +120,9 @@ def open_run(
     members: Sequence[Card],
     store: StrPath,
     witnesses: Sequence[Card] = (),
+    size: int | None = None,
+    encoders: Encoders | None = None,
+    columns: Columns | None = None,
     settings: Settings | None = None,
     parent: StrPath | None = None,
     dry_run: bool = False,
@@ -90,11 +133,20 @@ def open_run(
     confirmations: int | None = None,
     on_plan: OnPlan | None = None,
 ) -> Plan:
-    """Open a run among separate parties. `on_plan` sees its roster and costs before anything is spent."""
-    access, settings = Access(Home(home), rpc, confirmations, key), training.with_defaults(settings or Settings())
+    """Open a run among separate parties. `on_plan` sees its roster and costs before anything is spent.
+
+    `size` is about how many baskets the members hold together. Without it, that is guessed from the catalogue.
+    """
+    access, settings = Access(Home(home), rpc, confirmations, key), settings or Settings()
     plan_groups(len(members), settings)
-    design = Design(read_attributes(items, kind="item").ids, Config())
-    _, genesis = _genesis(design, settings, parent, access.home, store)
+    if size is not None and not 1 <= size <= 10**12:
+        raise InputError(f"--size cannot be {size}. Give about how many baskets the members hold together.")
+    catalogue = read_items(items, columns or Columns())
+    inherited = None if parent is None else load_parent(parent, access.home, store)
+    baskets = size or defaults.GUESSED_BASKETS_AN_ITEM * len(catalogue.ids)
+    settings, config = defaults.choose(settings, defaults.Size(len(catalogue.ids), baskets, len(members)), traits=True)
+    design = training.design_for(catalogue.ids, catalogue, encoders or Encoders(), config)
+    genesis = _genesis(*training.first_network(design, settings.seed, inherited), inherited)
     return open_planned(genesis, settings, members, witnesses, store, access, registry, dry_run, on_plan)
 
 
@@ -104,7 +156,9 @@ def terminal(
     data: Source,
     out: StrPath,
     store: StrPath | None = None,
+    customers: Source | None = None,
     item_map: Source | None = None,
+    holdout: bool = False,
     columns: Columns | None = None,
     home: StrPath | None = None,
     rpc: str | None = None,
@@ -113,45 +167,43 @@ def terminal(
     progress: Progress = silent,
     on_plan: OnPlan | None = None,
 ) -> Trained:
-    """Take part in a run with this member's own rows. Naming the run is consent to its roster."""
+    """Take part in a run with this member's own rows. Naming the run is consent to its roster.
 
-    def prepare(joined: Run, files: dict[str, bytes]) -> Train:
-        design, recipe = Design.read(files), Recipe.read(joined.manifest)
-        rows = _read_rows(data, columns or Columns(), design.catalogue, item_map)
+    With `holdout`, each customer's last basket stays out of training, and the final model is measured on those
+    beside what this member could do alone. That goes to `out/evaluation.json` and nowhere else.
+    """
+    columns = replace(columns or Columns(), terminal=None)
+    comparisons: list[Callable[[Recommender], Evaluation]] = []
+
+    def join(joined: Run, files: dict[str, bytes]) -> Train:
+        design, recipe = Design.read(files, joined.manifest.tensors), Recipe.read(joined.manifest)
         network = design.network()
         require_layout(network, joined.manifest.tensors)
-        loss = training.local_loss(design, Baskets(rows.user, rows.item, rows.time), recipe.batch_size)
-        return Learner(network, recipe).trainer(loss, seed=None)
+        rows = read_purchases(data, columns, design.catalogue, item_map)
+        traits = read_traits(customers, columns, rows.users)
+        if holdout:
+            held = hold_out(rows)
+            rows = held.past
+            comparisons.append(partial(comparison.of_member, held, traits, progress))
+        loss, own = training.Share.of(rows, traits).lesson(design, recipe)
+        return Learner(network, own).trainer(loss, seed=None)
 
-    return attend(run, store, out, Access(Home(home), rpc, confirmations, key), prepare, progress, on_plan)
-
-
-def _read_rows(
-    data: Source, columns: Columns, catalogue: list[str] | None, item_map: Source | None = None
-) -> Interactions:
-    codes = None if item_map is None else read_item_map(item_map)
-    rows = read_interactions(data, columns, catalogue=catalogue, item_map=codes)
-    if not rows.users:
-        raise InputError("None of these purchases is of an item in the catalogue. Check --item-column or --item-map.")
-    notices.info("%s", rows.summary.text())
-    if catalogue is not None:
-        covered = rows.summary.kept / (rows.summary.kept + rows.summary.left_out.get("not in the catalogue", 0))
-        notices.info("The catalogue covers %.1f%% of the purchases.", 100 * covered)
-    return rows
+    trained = attend(run, store, out, Access(Home(home), rpc, confirmations, key), join, progress, on_plan)
+    if comparisons and trained.verification:
+        model = Recommender.load(trained.model, run=run, home=home, rpc=rpc, confirmations=confirmations)
+        evaluation = comparisons[0](model)
+        evaluation.write(Path(out) / EVALUATION_FILE)
+        notices.info("%s\nThis is in %s, and was sent to nobody.", evaluation.text(), Path(out) / EVALUATION_FILE)
+    return trained
 
 
-def _genesis(
-    design: Design, settings: Settings, parent: StrPath | None, home: Home, store: StrPath | None = None
-) -> tuple[nn.Module, Genesis]:
-    network = design.network(settings.seed)
-    inherited = None if parent is None else load_parent(parent, home, store)
-    if inherited:
-        training.inherit(network, design, inherited)
-    return network, Genesis(layout_of(network), weights_of(network), design.files(), lineage(inherited))
+def _genesis(design: Design, network: Network, parent: VerifiedModel | None) -> Genesis:
+    return Genesis(layout_of(network), weights_of(network), design.files(), lineage(parent))
 
 
-def _fingerprint(rows: Interactions) -> str:
-    digest = hashlib.sha256()
-    for column in (rows.user, rows.item, rows.time, rows.terminal):
+def _fingerprint(tables: Tables) -> str:
+    rows, digest = tables.rows, hashlib.sha256()
+    traits = () if tables.traits is None else vars(tables.traits).values()
+    for column in (rows.user, rows.item, rows.time, rows.terminal, *traits):
         digest.update(b"-" if column is None else column.tobytes())
     return digest.hexdigest()

@@ -31,6 +31,8 @@ def add_commands(root: Parser) -> None:
     parser.add_argument("--deadline", type=int, metavar="S", help="seconds that a round waits for votes (default: 60)")
     parser.add_argument("--patience", type=int, metavar="N", help="void rounds in a row that stop it (default: 10)")
     parser.add_argument("--max-lag", type=int, metavar="N", help="rounds that the chain may lag (default: 512)")
+    parser.add_argument("--size", type=int, metavar="N", help="about how many baskets the members hold together")
+    options.add_attributes(parser, items=True)
     options.add_settings(parser)
     options.add_chain(parser, key="coordinates and pays", registry=True)
 
@@ -43,6 +45,10 @@ def add_commands(root: Parser) -> None:
     parser.add_argument("--out", required=True, metavar="OUT", help="the folder for OUT/model")
     parser.add_argument("--data", required=True, metavar="DATA", help="your purchases; they never leave this machine")
     parser.add_argument("--item-map", metavar="FILE", help="two columns: your product code, and the catalogue's id")
+    parser.add_argument(
+        "--holdout", action="store_true", help="measure privately what you gain, in OUT/evaluation.json"
+    )
+    options.add_attributes(parser, customers=True)
     options.add_columns(parser)
 
     parser = root.command("witness", witness, "audit a trained run and sign it")
@@ -82,6 +88,9 @@ def open_run(args: Namespace, console: Console) -> int:
         members=args.members,
         witnesses=args.witness or (),
         store=args.store,
+        size=args.size,
+        encoders=options.encoders(args),
+        columns=options.columns(args),
         settings=options.settings(args),
         parent=args.parent,
         dry_run=args.dry_run,
@@ -105,7 +114,9 @@ def terminal(args: Namespace, console: Console) -> int:
         data=args.data,
         out=args.out,
         store=args.store,
+        customers=args.customers,
         item_map=args.item_map,
+        holdout=args.holdout,
         columns=options.columns(args),
         progress=console.progress,
         on_plan=lambda plan: console.note(wording.plan(plan)),

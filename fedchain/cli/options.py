@@ -35,6 +35,22 @@ def add_columns(parser: ArgumentParser) -> None:
     group.add_argument("--sheet", metavar="NAME", help="of a workbook")
 
 
+def add_attributes(parser: ArgumentParser, *, items: bool = False, customers: bool = False) -> None:
+    """What goes with a table of items, and the table of customers."""
+    group = parser.add_argument_group("attributes (any mix of text, category, number and picture columns)")
+    if items:
+        group.add_argument("--items-id-column", metavar="C")
+        group.add_argument("--text-encoder", metavar="MODEL", help="a pretrained one for items, by name or folder")
+        group.add_argument("--picture-encoder", metavar="MODEL", help="likewise (default: built in, no download)")
+    if customers:
+        group.add_argument("--customers", metavar="FILE", help="a row for each customer; it stays on this machine")
+        group.add_argument("--customers-id-column", metavar="C")
+
+
+def encoders(args: Namespace) -> "fedchain.Encoders":
+    return fedchain.Encoders(args.text_encoder, args.picture_encoder)
+
+
 def columns(args: Namespace) -> "fedchain.Columns":
     given = {name.removesuffix("_column"): value for name, value in vars(args).items() if name != "user"}
     return fedchain.Columns(**{field.name: given.get(field.name) for field in fields(fedchain.Columns)})

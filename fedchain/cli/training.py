@@ -32,6 +32,7 @@ def add_commands(root: Parser) -> None:
     parser.add_argument("--terminals", type=int, metavar="N", help="deal the customers to this many (default: 10)")
     parser.add_argument("--terminal-column", metavar="C", help="one terminal for each value of this column instead")
     parser.add_argument("--resume", action="store_true", help="go on with the run in OUT")
+    options.add_attributes(parser, items=True, customers=True)
     options.add_settings(parser)
     options.add_columns(parser)
     options.add_chain(parser, key="coordinates and pays", registry=True)
@@ -49,6 +50,8 @@ def train(args: Namespace, console: Console) -> int:
         args.data,
         args.out,
         items=args.items,
+        customers=args.customers,
+        encoders=options.encoders(args),
         terminals=args.terminals,
         columns=options.columns(args),
         settings=settings,

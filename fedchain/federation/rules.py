@@ -5,6 +5,7 @@ import threading
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import nn
 
 from fedchain.federation.settings import Recipe
@@ -17,6 +18,9 @@ DECAY = 0.99
 _REMAINDER_UNIT = 16_383
 """A remainder lies within 2 theta, and is saved as a 16-bit multiple of theta over this."""
 
+Scales = NDArray[np.float64]
+"""The steps taken so far, then each tensor's running mean of squared gradients."""
+
 
 class Learner:
     """Forms votes on one model by one recipe. Several threads may use it at once."""
@@ -26,11 +30,13 @@ class Learner:
         self._recipe = recipe
         self._local = threading.local()
 
-    def trainer(self, loss: Loss, seed: tuple[int, ...] | None) -> Train:
+    def trainer(self, loss: Loss, seed: tuple[int, ...] | None, own: Recipe | None = None) -> Train:
         """One terminal's training. With a seed it depends on that and the round, not on threads or restarts.
 
         A separate party gives none: whoever knew its seed could test guesses at its rows.
+        `own` is this terminal's recipe, if that is not the run's.
         """
+        recipe = own or self._recipe
 
         def train(round: int, weights: Weights, memory: bytes) -> tuple[Votes, bytes]:
             rng = np.random.default_rng(None if seed is None else (*seed, round))
@@ -38,9 +44,9 @@ class Learner:
                 self._local.bench = Workbench(self._module)
             bench: Workbench = self._local.bench
             bench.load(weights)
-            if self._recipe.rule == "sign":
-                return sign(bench, loss, rng, self._recipe), b""
-            return carry(bench, loss, rng, self._recipe, memory)
+            if recipe.rule == "sign":
+                return sign(bench, loss, rng, recipe), b""
+            return carry(bench, loss, rng, recipe, memory)
 
         return train
 
@@ -55,35 +61,45 @@ def sign(bench: Workbench, loss: Loss, rng: np.random.Generator, recipe: Recipe)
 
 
 def carry(bench: Workbench, loss: Loss, rng: np.random.Generator, recipe: Recipe, memory: bytes) -> tuple[Votes, bytes]:
-    """Vote only where the scaled gradients have added up to half of theta, and carry the rest over.
-
-    The scale is one number a tensor. With one a parameter, as in Adam, a terminal that never sold an
-    item would vote it down at full strength.
-    """
+    """Vote only where the scaled gradients have added up to half of theta, and carry the rest over."""
     count = len(bench.tensors)
     if memory:
-        steps, *squares = np.frombuffer(memory, "<f8", 1 + count).tolist()
-        remainder = np.frombuffer(memory, "<i2", offset=8 * (1 + count)) * np.float32(1 / _REMAINDER_UNIT)
+        scales = np.frombuffer(memory, "<f8", 1 + count).copy()
+        remainder = np.frombuffer(memory, "<i2", offset=scales.nbytes) * np.float32(1 / _REMAINDER_UNIT)
     else:
         # From zero, a terminal with few turns would never reach the threshold.
-        steps, squares = 0, [0.0] * count
-        remainder = rng.random(bench.flat.numel(), np.float32) - np.float32(0.5)
+        scales = first_scales(bench)
+        remainder = rng.spawn(1)[0].random(bench.flat.numel(), np.float32) - np.float32(0.5)
 
-    total = torch.from_numpy(remainder).to(bench.flat.device)  # in units of theta
-    totals = bench.split(total)
-    for left in reversed(range(recipe.local_steps)):
-        steps += 1
-        for i, (gradient, mean_square) in enumerate(bench.gradient(loss, rng)):
-            squares[i] = DECAY * squares[i] + (1 - DECAY) * mean_square
-            scale = math.sqrt((1 - DECAY**steps) / max(squares[i], 1e-60))
-            totals[i].add_(gradient, alpha=scale / math.sqrt(recipe.local_steps) / recipe.theta)
-            if left:
-                bench.tensors[i].sub_(gradient, alpha=scale * recipe.local_lr)
-
+    total = torch.from_numpy(remainder).to(bench.flat.device)
+    descend(bench, loss, rng, recipe, scales, total)
     x = total.cpu().numpy()
     vote = (x >= 0.5).view(np.int8) - (x <= -0.5).view(np.int8)
     x -= vote
     x.clip(-2, 2, out=x)
     x *= _REMAINDER_UNIT
     kept = np.rint(x, out=x).astype("<i2")
-    return vote, b"".join((np.array([steps, *squares], "<f8").data, kept.data))
+    return vote, b"".join((scales.data, kept.data))
+
+
+def first_scales(bench: Workbench) -> Scales:
+    return np.zeros(1 + len(bench.tensors), "<f8")
+
+
+def descend(
+    bench: Workbench, loss: Loss, rng: np.random.Generator, recipe: Recipe, scales: Scales, total: torch.Tensor
+) -> None:
+    """Take the local steps, updating `scales` and adding the directions to `total` in units of theta.
+
+    The scale is one number a tensor. With one a parameter, as in Adam, a terminal that never sold an
+    item would vote it down at full strength.
+    """
+    totals, squares = bench.split(total), scales[1:]
+    for left in reversed(range(recipe.local_steps)):
+        scales[0] += 1
+        for i, (gradient, mean_square) in enumerate(bench.gradient(loss, rng)):
+            squares[i] = DECAY * squares[i] + (1 - DECAY) * mean_square
+            scale = math.sqrt((1 - DECAY ** scales[0]) / max(squares[i], 1e-60))
+            totals[i].add_(gradient, alpha=scale / math.sqrt(recipe.local_steps) / recipe.theta)
+            if left:
+                bench.tensors[i].sub_(gradient, alpha=scale * recipe.local_lr)

@@ -1,42 +1,128 @@
-"""The model: it encodes a customer's history into a vector, and scores items against that."""
+"""The model: it encodes a customer's history and attributes into a vector, and scores items against that."""
+
+from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor, nn
 from torch.nn import functional
 
-from fedchain.recommender.baskets import Histories
+from fedchain.recommender.attributes import Bags
+from fedchain.recommender.baskets import REPEAT_FEATURES, Floats, Histories, Indices, Repeats
 
-DECAYS = (0.3, 0.75, 0.97)
-"""How much a basket still counts when one more follows it, in each of three views of a history."""
+DECAYS = (0.0, 0.5, 0.8, 0.97)
+"""How much a basket still counts when one more follows it, in each of four views of a history."""
+MEMORY = 48
+"""The baskets that the views reach back. Repeats are counted over the whole history."""
+
+# Votes move every tensor equally fast, so a tensor's pace is set by scaling it where it is used. A dense layer
+# sums many weights into each output, and diverges at the pace that item vectors need.
+_DENSE, _LENGTH, _REPEAT, _LOYALTY, _CONTENT, _TRAITS = 0.15, 0.1, 2.0, 0.3, 0.5, 0.2
 
 
 class Network(nn.Module):
     """It has no per-customer parameters, so the chain covers all of it and a new customer is served at once."""
 
-    def __init__(self, items: int, dimensions: int) -> None:
+    features: Tensor | None
+    _fading: Tensor
+    _unit: Tensor
+
+    def __init__(self, items: int, dimensions: int, features: Floats | None, trait_buckets: int, seed: int) -> None:
         super().__init__()
-        self.items = nn.Parameter(torch.randn(items, dimensions) * 0.05)
-        self.bias = nn.Parameter(torch.zeros(items))
-        self.mix = nn.Linear(len(DECAYS) * dimensions, dimensions)
-        self.hidden = nn.Linear(dimensions, 2 * dimensions)
-        self.out = nn.Linear(2 * dimensions, dimensions)
+        rng, views = np.random.default_rng(seed), len(DECAYS)
+
+        def drawn(rows: int, columns: int, spread: float) -> nn.Parameter:
+            return nn.Parameter(torch.from_numpy(rng.standard_normal((rows, columns), np.float32) * np.float32(spread)))
+
+        def layer(inputs: int, outputs: int) -> tuple[nn.Parameter, nn.Parameter]:
+            return drawn(inputs, outputs, (3 * inputs) ** -0.5 / _DENSE), nn.Parameter(torch.zeros(outputs))
+
+        self.items = drawn(items, dimensions, 0.05)
+        self.appeal = nn.Parameter(torch.zeros(items))
+        self.views = nn.Parameter(torch.full((views, dimensions), 1 / views))
+        self.lengths = nn.Parameter(torch.zeros(MEMORY.bit_length() + 1, dimensions))
+        self.mix, self.mix_bias = layer(views * dimensions, dimensions)
+        self.gate, self.gate_bias = layer(dimensions, 2 * dimensions)
+        self.up, self.up_bias = layer(dimensions, 2 * dimensions)
+        self.down, self.down_bias = layer(2 * dimensions, dimensions)
         self.norm = nn.LayerNorm(dimensions)
-        self.repeat = nn.Linear(dimensions, 1)
+        self.repeat = nn.Parameter(torch.zeros(REPEAT_FEATURES))
+        self.repeat_item = nn.Parameter(torch.zeros(items))
+        self.repeat_customer = nn.Parameter(torch.zeros(dimensions))
+        self.content = None if features is None else nn.Parameter(torch.zeros(features.shape[1], dimensions))
+        self.traits = nn.Parameter(torch.zeros(trait_buckets, dimensions)) if trait_buckets else None
 
-    def forward(self, histories: Histories, keep: Tensor | None = None) -> Tensor:
-        """A score for each example and item. `keep` is training's dropout mask."""
-        example, item = torch.from_numpy(histories.example), torch.from_numpy(histories.item)
-        offsets = torch.from_numpy(np.searchsorted(histories.example, np.arange(histories.size)))
-        views = []
-        for decay in DECAYS:
-            weights = np.maximum(decay**histories.age, 1e-6)
-            weights /= np.sqrt(np.bincount(histories.example, weights**2, histories.size))[histories.example]
-            recency = torch.from_numpy(weights.astype(np.float32))
-            views.append(functional.embedding_bag(item, self.items, offsets, mode="sum", per_sample_weights=recency))
-        pooled = torch.cat(views, dim=1)
-        mixed = self.mix(pooled if keep is None else pooled * keep)
-        customer = self.norm(mixed + self.out(functional.gelu(self.hidden(mixed))))
+        fading = np.array(DECAYS)[:, None] ** np.arange(MEMORY)
+        fading[fading < 1e-4] = 0  # Their products would be subnormal numbers, which are slow.
+        unit = np.pad((fading**2).cumsum(1) ** -0.5, ((0, 0), (1, 0)))
+        for name, table in (("_fading", fading.T), ("_unit", unit.T), ("features", features)):
+            constant = None if table is None else torch.from_numpy(np.ascontiguousarray(table, np.float32))
+            self.register_buffer(name, constant, persistent=False)
 
-        counts = torch.zeros(histories.size, len(self.bias)).index_put_((example, item), torch.ones(()), True)
-        return torch.addmm(self.bias, customer, self.items.T).addcmul_(self.repeat(customer), counts.log1p_())
+    def tensor(self, array: NDArray[Any]) -> Tensor:
+        return torch.from_numpy(array).to(self.items.device)
+
+    def pick(self, table: Tensor, rows: Indices) -> Tensor:
+        """`table[rows]`, whose own backward pass is several times slower on a CPU."""
+        return table.index_select(0, self.tensor(rows))
+
+    def item_vectors(self, items: Indices) -> Tensor:
+        """What was learnt about each item, on top of what its content says."""
+        own = self.pick(self.items, items)
+        if self.features is None or self.content is None:
+            return own
+        return torch.addmm(own, self.pick(self.features, items), self.content, alpha=_CONTENT)
+
+    def customers(
+        self,
+        histories: Histories,
+        vectors: Tensor,
+        traits: Bags | None = None,
+        dropout: Callable[[Tensor], Tensor] | None = None,
+    ) -> Tensor:
+        """A vector for each moment. The histories' items are rows of `vectors`, and `traits` has a row a moment."""
+        views = self._views(histories, vectors)
+        views = dropout(views) if dropout else views
+        lengths = np.frexp(histories.depth.ravel())[1].astype(np.int64)
+        state = (views * self.views).sum(1).add(self.pick(self.lengths, lengths), alpha=_LENGTH)
+        state = state + _dense(views.flatten(1), self.mix, self.mix_bias)
+        if traits is not None and self.traits is not None:
+            buckets = traits.keys % len(self.traits)
+            state = state.add(self._sums(self.traits, buckets, traits.starts[:-1], traits.weights), alpha=_TRAITS)
+        gated = functional.silu(_dense(state, self.gate, self.gate_bias)) * _dense(state, self.up, self.up_bias)
+        customers: Tensor = self.norm(state + _dense(gated, self.down, self.down_bias))
+        return customers
+
+    def repeat_bonus(self, customers: Tensor, repeats: Repeats, by_item: Tensor | None = None) -> Tensor:
+        """What having bought an item before adds to its score. It is far below 0 where nobody buys twice.
+
+        `by_item` stands in for `repeat_item` in a catalogue that has grown.
+        """
+        loyalty = self.pick(customers @ self.repeat_customer * _LOYALTY, repeats.moment)
+        habit = (self.repeat * _REPEAT) @ self.tensor(repeats.features)
+        return habit + loyalty + self.pick(self.repeat_item if by_item is None else by_item, repeats.item)
+
+    def _views(self, histories: Histories, vectors: Tensor) -> Tensor:
+        """For each moment and decay, the fading sum of the baskets before it, at a steady scale."""
+        (windows, length), slots = histories.depth.shape, histories.slots
+        sizes = np.bincount(histories.slot, minlength=windows * slots)
+        weights = sizes[histories.slot].astype(np.float32) ** -0.5
+        baskets = self._sums(vectors, histories.item, np.cumsum(sizes) - sizes, weights).view(windows, slots, -1)
+
+        age = np.arange(slots - length, slots)[:, None] - np.arange(slots)
+        own = ((age >= 0) & (age < histories.depth[..., None])).astype(np.float32)
+        fading = self._fading[self.tensor(age.clip(0, MEMORY - 1))].transpose(1, 2).contiguous()
+        mixing = (self.tensor(own)[:, :, None] * fading).view(windows, -1, slots)
+        views = torch.bmm(mixing, baskets).view(windows * length, len(DECAYS), -1)
+        return views * self.pick(self._unit, histories.depth.ravel())[..., None]
+
+    def _sums(self, table: Tensor, rows: Indices, offsets: Indices, weights: Floats) -> Tensor:
+        return functional.embedding_bag(
+            self.tensor(rows), table, self.tensor(offsets), mode="sum", per_sample_weights=self.tensor(weights)
+        )
+
+
+def _dense(inputs: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
+    return torch.addmm(bias * _DENSE, inputs, weight * _DENSE)

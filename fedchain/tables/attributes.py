@@ -108,7 +108,8 @@ def _describe(table: Table, kind: Kind, key: int, ids: Coded) -> tuple[dict[str,
     """The columns that describe the ids, and the notes on them."""
     other = USER if kind == "item" else ITEM
     orders = any(spelled(name, "|".join(other)) for i, name in enumerate(table.names) if i != key)
-    orders &= int(np.count_nonzero(ids.codes >= 0)) > len(ids.values)
+    rows_each = int(np.count_nonzero(ids.codes >= 0)) / len(ids.values)
+    orders = rows_each > (1 if orders else 3)  # The customer's column may have any name, or none.
     # An item's attributes are published with the model, so a customer's id must never become one.
     foreign = "|".join(other + TIME + QUANTITY if orders else USER * (kind == "item"))
     columns, skipped, conflicts = {}, [], []

@@ -25,6 +25,9 @@ class Columns:
     delimiter: str | None = None
     header: bool | None = None
     sheet: str | None = None
+    items_id: str | None = None
+    customers_id: str | None = None
+    """These two are the id columns of the tables of items and customers."""
 
 
 _USER = "(user|customer|cust|client|member|buyer|shopper|visitor|reviewer|kunden?|用户|客户|会员|顾客)"

@@ -19,12 +19,18 @@ _FORMULA = r"^\s*[-=+@]|^[\t\r]"
 _NUMBER = r"[-+][0-9]+(\.[0-9]+)?"
 
 
-def write_table(path: str | os.PathLike[str], columns: Mapping[str, Sequence[Any] | NDArray[Any]]) -> None:
-    """Write equally long columns. In CSV, text that would start a formula gets a leading apostrophe."""
-    path = Path(path)
+def output_form(path: Path) -> str:
+    """The format that `write_table` would write. Call it early, to refuse a bad name before the work is done."""
     form = path.suffix.lower().removeprefix(".")
     if form not in ("csv", "parquet"):
         raise InputError(f"{path}: cannot tell which format to write; end the name in .csv or .parquet")
+    return form
+
+
+def write_table(path: str | os.PathLike[str], columns: Mapping[str, Sequence[Any] | NDArray[Any]]) -> None:
+    """Write equally long columns. In CSV, text that would start a formula gets a leading apostrophe."""
+    path = Path(path)
+    form = output_form(path)
     arrays, selected = {}, []
     for index, (name, column) in enumerate(columns.items()):
         cell = f"c{index}"

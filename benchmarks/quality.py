@@ -1,0 +1,123 @@
+"""Full-ranking NDCG@10 of masked, audited runs on public data. Each figure is a mean ± deviation over seeds."""
+
+from dataclasses import replace
+from functools import partial
+
+import numpy as np
+import torch
+import trials
+from numpy.typing import NDArray
+from trials import Figures, Options, Study
+
+from fedchain import Settings
+from fedchain.federation.settings import Recipe
+from fedchain.progress import silent
+from fedchain.protocol import draw
+from fedchain.recommender import baselines, training
+from fedchain.recommender.comparison import Trial, compare
+from fedchain.recommender.evaluation import Method
+from fedchain.recommender.ranking import Ranker
+from fedchain.tables import Interactions
+
+TERMINALS = training.DEFAULT_TERMINALS
+LONG = ("--rounds", 2400)
+CONTENT = {"beauty": "amazon-beauty/items.csv"}
+
+
+def federated(name: str, flags: tuple[object, ...], options: Options, seed: int, *, content: bool = False) -> Figures:
+    trial = Trial(options.holdout(name), None)
+    items = options.data / CONTENT[name] if content else None
+    run = trials.train(trial.holdout.past, seed, (*flags, *options.flags), items=items)
+    if run.model.catalogue != trial.holdout.past.items:
+        raise SystemExit(f"{items} does not list exactly the items of the purchases.")
+    return _ndcg(name, trial.measure("", Ranker(run.model.network))) | run.costs
+
+
+def compared(name: str, options: Options, seed: int) -> Figures:
+    """What `fedchain evaluate` reports."""
+    holdout = options.holdout(name)
+    run = trials.train(holdout.past, seed, options.flags)
+    trial = Trial(replace(holdout, past=training.deal(holdout.past, TERMINALS, seed)), None)
+    evaluation = compare(trial, run.model, Settings(seed=seed), ("alone", "pooled"), silent)
+    return {key: value for method in evaluation.methods for key, value in _ndcg(name, method).items()}
+
+
+def counting(name: str, options: Options, seed: int) -> Figures:
+    trial = Trial(options.holdout(name), None)
+    popular = trial.measure("popularity", baselines.popularity(trial.holdout.past))
+    return _ndcg(name, popular) | _ndcg(name, trial.measure("buy-again", baselines.buy_again(trial.holdout.past)))
+
+
+def open_votes(name: str, options: Options, seed: int) -> Figures:
+    past = options.holdout(name).past
+    masked, shown = (trials.train(past, seed, ("--votes", votes, *options.flags)) for votes in ("masked", "open"))
+    same = masked.model.verification.model_hash == shown.model.verification.model_hash
+    return {"masked bits": masked.costs["bits"], "open bits": shown.costs["bits"], "same hash": float(same)}
+
+
+def ratios(name: str, options: Options, seed: int) -> Figures:
+    """Ternary votes over floats on the same examples, and uneven splits over an even one."""
+    trial = Trial(options.holdout(name), None)
+    past = trial.holdout.past
+    even = trials.train(past, seed, options.flags).model
+    manifest, recipe = even.run.manifest, Recipe.read(even.run.manifest)
+    shares = training.shares_of(training.deal(past, TERMINALS, seed), None).values()
+    groups = np.split(np.arange(TERMINALS), np.cumsum(manifest.groups)[:-1])
+    cohorts, rotation = [], draw.first_draw(manifest)
+    for _ in range(manifest.updates):
+        cohorts.append([terminal for group in rotation.cohort for terminal in groups[group].tolist()])
+        rotation = draw.next_draw(manifest, rotation, failed=())
+    lessons = [share.lesson(even.design, recipe) for share in shares]
+    with training.one_core():
+        networks = {"even": even.network}
+        networks["floats"] = baselines.train_in_floats(even.design.network(seed), lessons, recipe, cohorts, seed)
+    for split, owner in (("by taste", _by_taste(past, seed)), ("skewed", _skewed(past, seed))):
+        dealt = replace(past, terminal=owner.astype(np.int32)[past.user])
+        networks[split] = trials.train(dealt, seed, options.flags).model.network
+    ndcg = {key: trial.measure(key, Ranker(network)).new_items.ndcg for key, network in networks.items()}
+    return ndcg | {
+        "even / floats": ndcg["even"] / ndcg["floats"],
+        "by taste / even": ndcg["by taste"] / ndcg["even"],
+        "skewed / even": ndcg["skewed"] / ndcg["even"],
+    }
+
+
+def _skewed(rows: Interactions, seed: int) -> NDArray[np.int64]:
+    """One terminal gets 80% of the customers."""
+    lot = np.random.default_rng(seed).permutation(len(rows.users))
+    return np.where(lot < 0.8 * len(lot), 0, 1 + lot % (TERMINALS - 1))
+
+
+def _by_taste(rows: Interactions, seed: int) -> NDArray[np.int64]:
+    """Spherical k-means on the main directions of what customers bought."""
+    torch.manual_seed(seed)
+    pairs = torch.from_numpy(np.stack((rows.user, rows.item))).long()
+    bought = torch.sparse_coo_tensor(pairs, torch.ones(len(rows.user)), check_invariants=True)
+    left, singular, _ = torch.svd_lowrank(bought, q=32)
+    tastes = torch.nn.functional.normalize(left * singular)
+    centres = tastes[torch.randperm(len(tastes))[:TERMINALS]]
+    for _ in range(30):
+        nearest = (tastes @ centres.T).argmax(1)
+        centres = torch.nn.functional.normalize(torch.zeros_like(centres).index_add_(0, nearest, tastes))
+    return nearest.numpy()
+
+
+def _ndcg(name: str, method: Method) -> Figures:
+    """Only in the gift shop does anyone buy an item twice."""
+    views = {"new": method.new_items} | ({"all": method.all_items} if name == "retail" else {})
+    return {f"{method.name} {view}".strip(): metrics.ndcg for view, metrics in views.items()}
+
+
+STUDIES: dict[str, Study] = {
+    **{name: partial(federated, name, ()) for name in ("retail", "beauty", "ml-1m", "ml-100k")},
+    "ml-1m-long": partial(federated, "ml-1m", LONG),
+    "beauty-content": partial(federated, "beauty", (), content=True),
+    **{f"{name}-sign": partial(federated, name, ("--rule", "sign")) for name in ("retail", "beauty", "ml-1m")},
+    **{f"{name}-counting": partial(counting, name) for name in ("retail", "beauty", "ml-1m")},
+    **{f"{name}-compared": partial(compared, name) for name in ("retail", "ml-100k")},
+    **{f"{name}-ratios": partial(ratios, name) for name in ("retail", "beauty", "ml-100k")},
+    "retail-open": partial(open_votes, "retail"),
+}
+
+if __name__ == "__main__":
+    trials.main(__doc__, STUDIES)

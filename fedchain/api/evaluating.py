@@ -1,0 +1,75 @@
+"""Measuring what joining a federation gains, on each customer's last basket."""
+
+import tempfile
+from collections.abc import Collection
+from contextlib import ExitStack
+from dataclasses import replace
+from pathlib import Path
+
+from fedchain.api.recommenders import prepare, read_tables
+from fedchain.api.simulated import require_free, run_simulated
+from fedchain.errors import InputError
+from fedchain.federation.settings import Settings
+from fedchain.files import StrPath
+from fedchain.progress import Progress, Status, silent
+from fedchain.recommender import training
+from fedchain.recommender.comparison import BASELINES, Trial, compare
+from fedchain.recommender.content import Encoders
+from fedchain.recommender.evaluation import Evaluation, hold_out
+from fedchain.recommender.reading import read_purchases, read_traits
+from fedchain.recommender.serving import Recommender
+from fedchain.storage.home import Home
+from fedchain.storage.nodes import Access
+from fedchain.tables import Columns, Source
+
+SEEN = "The model was given, not trained here. If it was trained on these last baskets, its figures are too high."
+
+
+def evaluate(
+    data: Source,
+    out: StrPath | None = None,
+    *,
+    model: Recommender | None = None,
+    items: Source | None = None,
+    customers: Source | None = None,
+    encoders: Encoders | None = None,
+    terminals: int | None = None,
+    columns: Columns | None = None,
+    settings: Settings | None = None,
+    k: int = 10,
+    baselines: Collection[str] = BASELINES,
+    home: StrPath | None = None,
+    progress: Progress = silent,
+) -> Evaluation:
+    """Hold out each customer's last basket, train as `train` does on the rest, and rank the whole catalogue.
+
+    The run is on the embedded chain. It is kept, in `out` and in the home, only if `out` is given.
+    With `model`, that one is measured instead, and no federation is trained.
+    """
+    columns, settings = columns or Columns(), settings or Settings()
+    if k < 1:
+        raise InputError(f"-k must be at least 1, not {k}.")
+    if unknown := set(baselines) - set(BASELINES):
+        raise InputError(f"There is no baseline {min(unknown)!r}. Choose among {', '.join(BASELINES)}.")
+    if model is not None and (out is not None or items is not None):
+        raise InputError("--model brings its own catalogue and needs no training. Leave out --items and --out.")
+    if out is not None:
+        require_free(Path(out), resume=False)
+
+    progress(Status("Reading"))
+    if model is not None:
+        rows = read_purchases(data, columns, model.catalogue)
+        rows = training.deal(rows, terminals, settings.seed)
+        trial = Trial(hold_out(rows, settings.seed), read_traits(customers, columns, rows.users), k)
+        return replace(compare(trial, model, settings, baselines, progress), notes=(SEEN,))
+
+    tables = read_tables(data, items, customers, terminals, columns, settings)
+    holdout = hold_out(tables.rows, settings.seed)
+    prepared = prepare(replace(tables, rows=holdout.past), encoders or Encoders(), settings)
+    with ExitStack() as stack:
+        if out is None:
+            scratch = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="fedchain-evaluate-")))
+            out, home = scratch / "out", scratch / "home"
+        trained = run_simulated(prepared.simulation, Path(out), Access(Home(home), "embedded"), None, False, progress)
+        model = Recommender.load(trained.model, home=home)
+    return compare(Trial(holdout, tables.traits, k), model, settings, baselines, progress)

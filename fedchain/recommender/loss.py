@@ -1,0 +1,128 @@
+"""One terminal's loss: predict its own customers' baskets among a sample of the catalogue."""
+
+from dataclasses import replace
+from functools import partial
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from fedchain.recommender.attributes import Bags
+from fedchain.recommender.baskets import Baskets, Floats, Indices, Windows
+from fedchain.recommender.design import Design
+from fedchain.recommender.network import MEMORY, Network
+
+_LATELY = 16
+"""A basket with this many after it counts half as much as its customer's last: serving starts from there."""
+_LONGEST_WINDOW = 32
+_LARGEST_SET = 200
+"""Of a larger set of items, one example takes about this many."""
+_ABSENT = -40.0
+"""Added to a score to take it out of a softmax."""
+
+
+class LocalLoss:
+    """It sees one terminal's rows and no others. `traits` has a row for each customer number in `own`."""
+
+    def __init__(self, design: Design, own: Baskets, traits: Bags | None, batch_size: int) -> None:
+        self._own, self._traits, self._batch_size = own, traits, batch_size
+        self._dropout = design.config.dropout / 100
+        self._first, end = own.span(own.owner)
+        if own.timed:
+            self._weight = 1 / (1 + (end - 1 - np.arange(len(own))) / _LATELY)
+            self._weight[self._first == np.arange(len(own))] *= 0.3  # There is no history to learn from.
+        else:
+            self._weight = np.sqrt(np.diff(own.starts))
+        self._cumulative = np.cumsum(self._weight)
+
+        items = len(design.catalogue)
+        negatives = 256 * np.clip(items / 3500, 1, 16) ** 0.5 * min(len(own.item) / len(own), 16) ** 0.25
+        counts = np.bincount(own.item, minlength=items)
+        appeal = (counts + 0.2 * max(counts.mean(), 1)) ** 0.75
+        self._chance = np.minimum(negatives * appeal / appeal.sum(), 1).astype(np.float32)
+        """That an item is among a batch's negatives."""
+
+    def __call__(self, network: nn.Module, rng: np.random.Generator) -> Tensor:
+        assert isinstance(network, Network)
+        baskets, windows, weight, owner = self._windows(rng) if self._own.timed else self._splits(rng)
+        end = windows.end.ravel()
+        moment, rows = baskets.rows(end, end + 1)
+        bought = baskets.item[rows]
+        sampled = rng.random(len(self._chance), np.float32) < self._chance
+        sampled[rng.integers(len(sampled))] |= not sampled.any()
+        negatives = np.flatnonzero(sampled)
+
+        # Some moments go without their history or attributes, as some customers will.
+        recalled = rng.random(len(end), np.float32) > (0.02 if self._traits is None else 0.12)
+        traits = None if self._traits is None else self._traits.take(np.where(rng.random(len(end)) > 0.2, owner, -1))
+        histories = baskets.histories(windows, MEMORY)
+        used, places = np.unique(np.concatenate((histories.item, bought, negatives)), return_inverse=True)
+        past, targets = np.split(places, [len(histories.item)])
+        histories = replace(histories, item=past, depth=histories.depth * recalled.reshape(histories.depth.shape))
+        vectors = network.item_vectors(used)
+        customers = network.customers(histories, vectors, traits, partial(_dropped, self._dropout, rng))
+        customers = _dropped(self._dropout / 2 - 0.05, rng, customers)
+        right, wrong = network.pick(vectors, targets).split([len(bought), len(negatives)])  # type: ignore[no-untyped-call]
+
+        scores = (network.pick(customers, moment) * right).sum(1) + network.pick(network.appeal, bought)
+        which, repeats = baskets.repeated(windows, moment, rows)
+        bonus = network.repeat_bonus(customers, repeats) * network.tensor(recalled[repeats.moment])
+        scores = scores.index_add(0, network.tensor(which), bonus)
+
+        # Each negative stands for 1 / chance items, so the sum over them estimates that over the catalogue.
+        offset = network.pick(network.appeal, negatives) - network.tensor(np.log(self._chance[negatives]))
+        rivals = torch.addmm(offset, customers, wrong.T)
+        repeats, hit = baskets.repeats(windows, sampled), sampled[bought]
+        bonus = network.repeat_bonus(customers, repeats) * network.tensor(recalled[repeats.moment])
+        column = np.cumsum(sampled) - 1
+        cells = np.append(repeats.moment, moment[hit]) * len(negatives) + column[np.append(repeats.item, bought[hit])]
+        changes = torch.cat((bonus, bonus.new_full((int(hit.sum()),), _ABSENT)))
+        rivals = rivals.flatten().index_add(0, network.tensor(cells), changes).view_as(rivals)
+
+        share = (weight[moment] * np.bincount(moment)[moment] ** -0.35).astype(np.float32)
+        return _surprise(network, scores, moment, rivals.logsumexp(1)) @ network.tensor(share / share.sum())
+
+    def _draw(self, count: int, rng: np.random.Generator) -> Indices:
+        return np.asarray(self._cumulative.searchsorted(rng.random(count) * self._cumulative[-1]))
+
+    def _windows(self, rng: np.random.Generator) -> tuple[Baskets, Windows, Floats, Indices]:
+        """Runs of baskets in order, which may span customers, with each moment's weight and customer."""
+        length = min(max(self._batch_size // 16, 1), _LONGEST_WINDOW, len(self._own))
+        count = self._batch_size // length
+        start = (self._draw(count, rng) - rng.integers(length, size=count)).clip(0, len(self._own) - length)
+        end = start[:, None] + np.arange(length)
+        weight = self._weight[end]
+        weight /= weight.mean(1, keepdims=True)  # The draw has already favoured the window by this much.
+        owner = self._own.owner[end.ravel()].astype(np.int64)
+        return self._own, Windows(start, self._first[end]), weight.ravel().astype(np.float32), owner
+
+    def _splits(self, rng: np.random.Generator) -> tuple[Baskets, Windows, Floats, Indices]:
+        """Without times a customer's items are one set: a sample of it becomes a basket that predicts the rest."""
+        chosen = self._draw(self._batch_size, rng)
+        example, rows = self._own.rows(chosen, chosen + 1)
+        sizes = np.bincount(example)
+        lot = rng.random(len(rows)) * np.maximum(sizes / _LARGEST_SET, 1)[example]
+        lot[np.cumsum(sizes) - 1 - rng.integers(sizes)] = 0
+        later = (lot < rng.uniform(0.05, 0.5, len(chosen))[example]).astype(np.int64)
+        order = np.lexsort((later, example))
+        order = order[lot[order] < 1]
+        split = Baskets(example[order].astype(np.int32), self._own.item[rows[order]].astype(np.int32), later[order])
+        first, end = split.span(np.arange(len(chosen), dtype=np.int32))
+        owner = self._own.owner[chosen].astype(np.int64)
+        return split, Windows(end - 1, first[:, None]), np.ones(len(chosen), np.float32), owner
+
+
+def _surprise(network: Network, scores: Tensor, moment: Indices, rivals: Tensor) -> Tensor:
+    """Minus the log of each purchase's share, among its own basket and its moment's rivals."""
+    lead = (scores - network.pick(rivals, moment)).double()
+    basket = lead.new_zeros(len(rivals)).index_add(0, network.tensor(moment), lead.clamp(max=600).exp())
+    return (network.pick(basket.log1p(), moment) - lead).float()
+
+
+def _dropped(rate: float, rng: np.random.Generator, values: Tensor) -> Tensor:
+    """Dropout from the terminal's generator, not from torch's, which threads share."""
+    if rate <= 0:
+        return values
+    noise = rng.bit_generator.random_raw(-(-values.numel() // 8)).view(np.uint8)[: values.numel()]
+    kept = np.multiply(noise >= round(256 * rate), 1 / (1 - rate), dtype=np.float32)
+    return values * torch.from_numpy(kept).to(values.device).view_as(values)
