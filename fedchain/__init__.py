@@ -40,6 +40,8 @@ if TYPE_CHECKING:
     from fedchain.recommender.evaluation import Evaluation as Evaluation
     from fedchain.recommender.serving import Recommender as Recommender
     from fedchain.tables import Columns as Columns
+    from fedchain.web.report import report as report
+    from fedchain.web.server import serve as serve
 
 _MODULES = {
     "api.checking": "audit history runs verify",
@@ -57,6 +59,8 @@ _MODULES = {
     "recommender.evaluation": "Evaluation",
     "recommender.serving": "Recommender",
     "tables": "Columns",
+    "web.report": "report",
+    "web.server": "serve",
 }
 _HOMES = {name: module for module, names in _MODULES.items() for name in names.split()}
 

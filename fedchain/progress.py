@@ -21,3 +21,9 @@ Progress = Callable[[Status], None]
 
 def silent(status: Status) -> None:
     """Report nothing."""
+
+
+def size_text(count: float) -> str:
+    """A number of bytes, for people."""
+    unit, scale = ("GB", 1e9) if count >= 1e9 else ("MB", 1e6) if count >= 1e6 else ("kB", 1e3)
+    return f"{count / scale:,.1f} {unit}"

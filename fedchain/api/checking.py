@@ -17,6 +17,7 @@ from fedchain.provenance.audit import Audit, Auditor, OnRound
 from fedchain.provenance.checklist import Judgement
 from fedchain.provenance.history import RunHistory, describe, fetch_run
 from fedchain.provenance.turns import Round
+from fedchain.provenance.verdicts import Snapshot
 from fedchain.storage import model_folder
 from fedchain.storage.home import Home
 from fedchain.storage.nodes import Access
@@ -99,7 +100,8 @@ def history(
         if judgement.finding and judgement.finding.check in (Check.TRUST, Check.FILES, Check.WEIGHTS):
             raise judgement.finding
     registry = access.registry_of(ref)
-    return describe(fetch_run(ref, registry, access, Store(store) if store else None), registry, access)
+    found = fetch_run(ref, registry, access, Store(store) if store else None)
+    return describe(found, Snapshot.of(registry, found), access)
 
 
 def resolve(run: StrPath) -> RunRef:

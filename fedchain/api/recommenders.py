@@ -11,6 +11,7 @@ from fedchain.api.parents import lineage, load_parent
 from fedchain.api.parties import Card, OnPlan, Plan, attend, open_planned
 from fedchain.api.simulated import Simulation, require_free, run_simulated
 from fedchain.errors import InputError
+from fedchain.federation.devices import usable_device
 from fedchain.federation.grouping import plan_groups
 from fedchain.federation.planning import Genesis
 from fedchain.federation.rules import Learner
@@ -64,6 +65,9 @@ def train(
     settings: Settings | None = None,
     parent: StrPath | None = None,
     resume: bool = False,
+    device: str = "cpu",
+    workers: int | None = None,
+    ray: str | None = None,
     home: StrPath | None = None,
     rpc: str | None = None,
     registry: str | None = None,
@@ -74,11 +78,19 @@ def train(
     """Simulate a federation on one table of purchases, and write `out/model` and `out/store`."""
     access, settings = Access(Home(home), rpc, confirmations, key), settings or Settings()
     require_free(Path(out), resume)
+    usable_device(device)
     progress(Status("Reading"))
     tables = read_tables(data, items, customers, terminals, columns or Columns(), settings)
     inherited = None if parent is None else load_parent(parent, access.home)
-    prepared = prepare(tables, encoders or Encoders(), settings, inherited)
-    return run_simulated(prepared.simulation, Path(out), access, registry, resume, progress)
+    prepared = prepare(tables, encoders or Encoders(), settings, inherited, device)
+    return run_simulated(
+        replace(prepared.simulation, workers=workers, ray=ray, device=device),
+        Path(out),
+        access,
+        registry,
+        resume,
+        progress,
+    )
 
 
 def read_tables(
@@ -98,7 +110,9 @@ def read_tables(
     return Tables(rows, catalogue, read_traits(customers, columns, rows.users))
 
 
-def prepare(tables: Tables, encoders: Encoders, settings: Settings, parent: VerifiedModel | None = None) -> Prepared:
+def prepare(
+    tables: Tables, encoders: Encoders, settings: Settings, parent: VerifiedModel | None = None, device: str = "cpu"
+) -> Prepared:
     shares = training.shares_of(tables.rows, tables.traits)
     settings, config = training.choose_for(list(shares.values()), len(tables.rows.items), settings)
     design = training.design_for(tables.rows.items, tables.items, encoders, config)
@@ -106,7 +120,7 @@ def prepare(tables: Tables, encoders: Encoders, settings: Settings, parent: Veri
 
     def trainers(run: Run) -> list[Train]:
         recipe = Recipe.read(run.manifest)
-        learner = Learner(network, recipe)
+        learner = Learner(network.to(device), recipe)
         lessons = (share.lesson(design, recipe) for share in shares.values())
         return [learner.trainer(loss, (settings.seed, index), own) for index, (loss, own) in enumerate(lessons)]
 
@@ -159,6 +173,8 @@ def terminal(
     customers: Source | None = None,
     item_map: Source | None = None,
     holdout: bool = False,
+    device: str = "cpu",
+    follow_tally: bool = False,
     columns: Columns | None = None,
     home: StrPath | None = None,
     rpc: str | None = None,
@@ -186,9 +202,11 @@ def terminal(
             rows = held.past
             comparisons.append(partial(comparison.of_member, held, traits, progress))
         loss, own = training.Share.of(rows, traits).lesson(design, recipe)
-        return Learner(network, own).trainer(loss, seed=None)
+        return Learner(network.to(usable_device(device)), own).trainer(loss, seed=None)
 
-    trained = attend(run, store, out, Access(Home(home), rpc, confirmations, key), join, progress, on_plan)
+    trained = attend(
+        run, store, out, Access(Home(home), rpc, confirmations, key), join, progress, on_plan, follow_tally
+    )
     if comparisons and trained.verification:
         model = Recommender.load(trained.model, run=run, home=home, rpc=rpc, confirmations=confirmations)
         evaluation = comparisons[0](model)

@@ -1,4 +1,4 @@
-"""The commands that judge: verify, audit and runs."""
+"""The commands that judge: verify, audit, report and runs."""
 
 from argparse import ArgumentParser, Namespace
 
@@ -15,6 +15,12 @@ def add_commands(root: Parser) -> None:
 
     parser = root.command("audit", audit, "replay every round of a run, and compare it with the chain")
     parser.add_argument("store", metavar="STORE", help="OUT/store, a shared folder or s3://BUCKET/PREFIX")
+    add_trust(parser)
+
+    parser = root.command("report", report, "audit a run, and write the result as one HTML page")
+    parser.add_argument("store", metavar="STORE", help="as for `audit`")
+    parser.add_argument("--output", default="report.html", metavar="FILE", help="default: report.html")
+    parser.add_argument("--evaluation", metavar="FILE", help="show the quality in this file from `evaluate --output`")
     add_trust(parser)
 
     parser = root.command("runs", runs, "list this home's runs, or show one run's members, rounds and lineage")
@@ -47,6 +53,21 @@ def audit(args: Namespace, console: Console) -> int:
     )
     console.result(report.to_json(), wording.audit(report))
     return report.exit_code
+
+
+def report(args: Namespace, console: Console) -> int:
+    audited = fedchain.report(
+        args.store,
+        args.output,
+        evaluation=args.evaluation,
+        run=args.run,
+        accept_disputes=args.accept_dispute,
+        progress=console.progress,
+        **options.chain(args),
+    )
+    lines = [*wording.verdict(audited, wording.AUDITED), f"Wrote {args.output}."]
+    console.result(audited.to_json() | {"output": args.output}, lines)
+    return audited.exit_code
 
 
 def runs(args: Namespace, console: Console) -> int:

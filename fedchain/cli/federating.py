@@ -48,6 +48,8 @@ def add_commands(root: Parser) -> None:
     parser.add_argument(
         "--holdout", action="store_true", help="measure privately what you gain, in OUT/evaluation.json"
     )
+    parser.add_argument("--follow-tally", action="store_true", help="if no witness: download sums, not every vote")
+    options.add_device(parser)
     options.add_attributes(parser, customers=True)
     options.add_columns(parser)
 
@@ -117,6 +119,8 @@ def terminal(args: Namespace, console: Console) -> int:
         customers=args.customers,
         item_map=args.item_map,
         holdout=args.holdout,
+        device=args.device,
+        follow_tally=args.follow_tally,
         columns=options.columns(args),
         progress=console.progress,
         on_plan=lambda plan: console.note(wording.plan(plan)),

@@ -47,6 +47,12 @@ def add_attributes(parser: ArgumentParser, *, items: bool = False, customers: bo
         group.add_argument("--customers-id-column", metavar="C")
 
 
+def add_device(parser: ArgumentParser) -> None:
+    parser.add_argument(
+        "--device", default="cpu", metavar="NAME", help="of local training, such as cuda (default: cpu)"
+    )
+
+
 def encoders(args: Namespace) -> "fedchain.Encoders":
     return fedchain.Encoders(args.text_encoder, args.picture_encoder)
 

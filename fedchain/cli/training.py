@@ -16,6 +16,8 @@ if TYPE_CHECKING:
     from fedchain.api.demo import Demo
     from fedchain.api.outcome import Trained
 
+_REPORT = "report.html"
+
 
 def add_commands(root: Parser) -> None:
     parser = root.command("demo", demo, "train, verify, audit and recommend on a small generated shop")
@@ -32,6 +34,9 @@ def add_commands(root: Parser) -> None:
     parser.add_argument("--terminals", type=int, metavar="N", help="deal the customers to this many (default: 10)")
     parser.add_argument("--terminal-column", metavar="C", help="one terminal for each value of this column instead")
     parser.add_argument("--resume", action="store_true", help="go on with the run in OUT")
+    parser.add_argument("--workers", type=int, metavar="N", help="threads that train (default: one for each core)")
+    parser.add_argument("--ray", metavar="ADDRESS", help="train on a running Ray cluster; `auto` finds a local one")
+    options.add_device(parser)
     options.add_attributes(parser, items=True, customers=True)
     options.add_settings(parser)
     options.add_columns(parser)
@@ -57,6 +62,9 @@ def train(args: Namespace, console: Console) -> int:
         settings=settings,
         parent=args.parent,
         resume=args.resume,
+        device=args.device,
+        workers=args.workers,
+        ray=args.ray,
         progress=console.progress,
         **options.chain(args),
     )
@@ -72,8 +80,10 @@ def show_trained(result: Trained, console: Console) -> int:
 
 def demo(args: Namespace, console: Console) -> int:
     shown = fedchain.demo(args.out, home=args.home, progress=console.progress)
+    fedchain.report(shown.trained.store, shown.folder / _REPORT, home=shown.home)
     value = {
         "generated": True,
+        "report": shown.folder / _REPORT,
         "folder": shown.folder,
         "run": shown.trained.run,
         "model_hash": shown.trained.model_hash,
@@ -100,5 +110,5 @@ def _story(shown: Demo) -> Iterator[str]:
     yield from recommending.rows(shown.recommendations)
     yield from ("", "5. Alter one weight in a copy by a millionth, and verify that")
     yield f"{shown.forgery.verdict.upper()}: {shown.forgery.finding}"
-    yield from ("", "Next, look at the run:")
+    yield from ("", f"The audit report is {shown.folder / _REPORT}. To read the run from the chain:")
     yield "  " + shlex.join(["fedchain", "runs", str(shown.trained.model), "--home", str(shown.home)])

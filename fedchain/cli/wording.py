@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
 from fedchain.cli.console import table
+from fedchain.progress import size_text
 
 if TYPE_CHECKING:
     from fedchain.api.outcome import Trained
@@ -60,8 +61,8 @@ def plan(value: Plan) -> Iterator[str]:
         yield "Votes are OPEN: whoever reads the store can tell what each terminal's customers bought."
     cost = value.costs
     yield (
-        f"The run costs about {cost.gas:,} gas and {_size(cost.storage_bytes)} of storage. Each terminal uploads "
-        f"{_size(cost.upload_bytes)}, and each party downloads {_size(cost.download_bytes)}."
+        f"The run costs about {cost.gas:,} gas and {size_text(cost.storage_bytes)} of storage. Each terminal uploads "
+        f"{size_text(cost.upload_bytes)}, and each party downloads {size_text(cost.download_bytes)}."
     )
 
 
@@ -110,7 +111,3 @@ def _list(rounds: Rounds) -> str:
     if not rounds.count:
         return "none"
     return f"{rounds.count} (round {', '.join(map(str, rounds.first[:10]))}{', ...' * (rounds.count > 10)})"
-
-
-def _size(count: int) -> str:
-    return f"{count / 1e9:.1f} GB" if count >= 1e9 else f"{count / 1e6:.1f} MB"

@@ -1,5 +1,6 @@
 """A connection to a node, with one error for "no answer" and one for "no"."""
 
+import sys
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -9,6 +10,7 @@ from typing import Any
 
 import requests
 from eth_abi.exceptions import DecodingError
+from eth_typing import HexStr
 from web3 import HTTPProvider, Web3
 from web3.exceptions import BlockNotFound, ContractLogicError, Web3Exception, Web3RPCError
 from web3.middleware import ExtraDataToPOAMiddleware
@@ -17,6 +19,10 @@ from web3.types import FilterParams, LogReceipt, RPCEndpoint, RPCResponse, Wei
 
 from fedchain.errors import Unavailable
 from fedchain.ledger.node import DEVELOPMENT_CHAIN_IDS, EMBEDDED, Node
+
+# web3's py_ecc lifts the limit to 100,000, at which deeply nested JSON overflows the C stack and kills the process.
+if sys.getrecursionlimit() == 100_000:
+    sys.setrecursionlimit(3000)
 
 DEFAULT_CONFIRMATIONS = 12
 """On a chain that has no `finalized` tag."""
@@ -88,6 +94,10 @@ class Chain:
     def balance(self, address: str) -> int:
         with self.asking() as w3:
             return w3.eth.get_balance(Web3.to_checksum_address(address))
+
+    def gas_used(self, transaction: str) -> int:
+        with self.asking() as w3:
+            return w3.eth.get_transaction_receipt(HexStr(transaction))["gasUsed"]
 
     def top_up(self, address: str) -> None:
         """Give an account play money, if this is a development chain that hands it out."""

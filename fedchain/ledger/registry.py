@@ -2,10 +2,11 @@
 
 import json
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import astuple
 from functools import cache
 from importlib.resources import files
-from typing import Any
+from typing import Any, Literal
 
 import zstandard
 from eth_hash.auto import keccak
@@ -91,9 +92,12 @@ class Registry:
                 "Name a node that keeps old logs with --rpc.",
             )
 
-    def finalising_transaction(self, run: str, standing: Standing) -> str | None:
-        events = self._events("Finalised", run, standing.finalised_at, standing.finalised_at)
-        return next((log["transactionHash"].to_0x_hex() for log, _ in events), None)
+    def transaction_of(self, event: Literal["Opened", "Finalised"], run: str, block: int) -> str | None:
+        """None if it has not happened (block 0), or if the node has no log of it."""
+        with suppress(Unavailable):
+            for log, _ in self._events(event, run, block, block) if block else ():
+                return log["transactionHash"].to_0x_hex()
+        return None
 
     def logged_run(self, run: str, standing: Standing) -> Run | None:
         """The run whose manifest was logged when it opened, if that is there and is this run's."""

@@ -66,6 +66,7 @@ class RunHistory:
     model_hash: str | None
     """After the last anchored round."""
     opened_block: int | None
+    opening_transaction: str | None
     final_block: int | None
     final_transaction: str | None
     disputes: list[DisputeSummary]
@@ -87,16 +88,12 @@ def fetch_run(ref: RunRef, registry: Registry, access: Access, store: Store | No
     return run
 
 
-def describe(run: Run, registry: Registry, access: Access) -> RunHistory:
-    snapshot, manifest = Snapshot.of(registry, run), run.manifest
-    standing = snapshot.standing
+def describe(run: Run, snapshot: Snapshot, access: Access) -> RunHistory:
+    manifest, registry, standing = run.manifest, snapshot.registry, snapshot.standing
     opened = standing.stage is not Stage.UNKNOWN
-    rounds = transaction = None
+    rounds = None
     with suppress(Unavailable):
         rounds = list(registry.anchors(run.id, standing)) if opened else []
-    if standing.finalised_at:
-        with suppress(Unavailable):
-            transaction = registry.finalising_transaction(run.id, standing)
     return RunHistory(
         run=str(run.ref),
         stage=standing.stage.name.lower(),
@@ -112,8 +109,9 @@ def describe(run: Run, registry: Registry, access: Access) -> RunHistory:
         settings=settings(run),
         model_hash=standing.model if opened else None,
         opened_block=standing.opened_at or None,
+        opening_transaction=registry.transaction_of("Opened", run.id, standing.opened_at),
         final_block=standing.finalised_at or None,
-        final_transaction=transaction,
+        final_transaction=registry.transaction_of("Finalised", run.id, standing.finalised_at),
         disputes=[DisputeSummary(run.names[a], d.round, d.reason.label) for a, d in snapshot.disputes.items()],
         parents=list(islice(_ancestors(manifest.parent, registry, access), MOST_ANCESTORS)),
         anchored_rounds=standing.rounds,

@@ -20,11 +20,11 @@ def replay_store(store: RunStore, state: State) -> Iterator[tuple[State, Round, 
         if record.round > limits.ROUNDS:
             raise Broken(Check.LENGTH, "the run has too many rounds", expected=limits.ROUNDS, found=record.round)
         reader = _VoteReader(store)
-        cohort = tuple(drawn(store.run, state))
+        groups, cohort = tuple(group + 1 for group in state.rotation.cohort), tuple(drawn(store.run, state))
         state = replay(store.run, state, record, reader.fetch)
         left_out = sorted(set(cohort) - set(record.voters))
         uncounted = tuple(terminal for terminal in left_out if store.ballot(record.round, record.parent, terminal))
-        round = Round(record.round, cohort, record.voters, uncounted, reader.size)
+        round = Round(record.round, groups, cohort, record.voters, uncounted, reader.size)
         yield state, round, _withheld_keys(store, record, reader.lines)
 
 

@@ -36,10 +36,17 @@ class Round:
     """One replayed round. Terminals are given by their position in the roster."""
 
     number: int
+    groups: tuple[int, ...]
+    """Those drawn, counted from 1."""
     drawn: tuple[int, ...]
     voters: tuple[int, ...]
     uncounted: tuple[int, ...]
     vote_bytes: int
+
+    @property
+    def absent(self) -> tuple[int, ...]:
+        """Drawn, with no vote in the store. A masked terminal cannot vote while it lacks a partner's key."""
+        return tuple(sorted(set(self.drawn).difference(self.voters, self.uncounted)))
 
 
 class Participation:

@@ -1,0 +1,47 @@
+"""The command that serves a model."""
+
+import os
+from argparse import Namespace
+from contextlib import suppress
+
+import fedchain
+from fedchain.cli import options
+from fedchain.cli.console import Console
+from fedchain.cli.parser import Parser
+
+
+def add_commands(root: Parser) -> None:
+    parser = root.command("serve", serve, "verify a model, and serve it over HTTP while it stands", service=True)
+    parser.add_argument("model", metavar="MODEL", help="a model folder, such as OUT/model")
+    parser.add_argument("--history", metavar="DATA", help="purchases, to serve those customers by id")
+    parser.add_argument("--items", metavar="FILE", help="titles and pictures to show")
+    parser.add_argument("--new-items", metavar="FILE", help="offer this table's unknown items too, from their content")
+    parser.add_argument(
+        "--host", default="127.0.0.1", help="any but loopback needs $FEDCHAIN_TOKEN (default: 127.0.0.1)"
+    )
+    parser.add_argument("--port", type=int, default=8000, help="0 takes a free one (default: 8000)")
+    parser.add_argument(
+        "--check-every", type=float, default=15, metavar="S", help="seconds between checks (default: 15)"
+    )
+    parser.add_argument(
+        "--outage", type=float, default=900, metavar="S", help="seconds to serve with no node (default: 900)"
+    )
+    parser.add_argument("--run", help="the run to trust, if this home has not joined it")
+    options.add_attributes(parser, items=True, customers=True)
+    options.add_columns(parser)
+    options.add_chain(parser)
+
+
+def serve(args: Namespace, console: Console) -> int:
+    named = ("history", "customers", "items", "new_items", "host", "port", "check_every", "outage", "run")
+    with suppress(KeyboardInterrupt):  # That is how a service ends.
+        fedchain.serve(
+            args.model,
+            columns=options.columns(args),
+            encoders=options.encoders(args),
+            token=os.environ.get("FEDCHAIN_TOKEN"),
+            on_ready=lambda at: console.result(at, [f"Serving the verified model {at.model_hash} at {at.url}"]),
+            **{name: getattr(args, name) for name in named},
+            **options.chain(args),
+        )
+    return 0

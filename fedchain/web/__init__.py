@@ -1,0 +1,1 @@
+"""What a browser or another program sees: the audit report and the recommendation service."""

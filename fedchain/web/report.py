@@ -1,0 +1,138 @@
+"""An audit as one self-contained HTML page, to read and to file."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from contextlib import suppress
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from importlib.metadata import version
+from itertools import groupby
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from jinja2 import ChoiceLoader, Environment, PackageLoader, StrictUndefined
+
+from fedchain.api.checking import reporting
+from fedchain.errors import InputError, Unavailable
+from fedchain.files import StrPath, write_private
+from fedchain.ledger.standing import Anchored
+from fedchain.progress import Progress, Status, silent, size_text
+from fedchain.protocol.replay import State
+from fedchain.protocol.run import Run, RunRef
+from fedchain.provenance import history
+from fedchain.provenance.audit import Audit, Auditor
+from fedchain.provenance.turns import Round
+from fedchain.storage.home import Home
+from fedchain.storage.model_folder import is_model_folder
+from fedchain.storage.nodes import Access
+from fedchain.storage.store import Store
+from fedchain.web import plain_words
+from fedchain.web.chart import LEGEND, participation_chart
+
+if TYPE_CHECKING:
+    from fedchain.recommender.evaluation import Evaluation
+
+_MARK = b'<meta name="generator" content="fedchain'
+
+
+@dataclass(frozen=True)
+class Row:
+    """A round as the chain has it, as replay found it, or both."""
+
+    number: int
+    anchored: Anchored | None
+    replayed: Round | None
+
+
+def report(
+    store: StrPath,
+    output: StrPath,
+    *,
+    evaluation: Evaluation | StrPath | None = None,
+    run: str | None = None,
+    accept_disputes: Iterable[str] = (),
+    home: StrPath | None = None,
+    rpc: str | None = None,
+    confirmations: int | None = None,
+    progress: Progress = silent,
+) -> Audit:
+    """Audit a store, and write the page whatever the verdict. Only an earlier report is ever replaced."""
+    _require_replaceable(Path(output))
+    measured = None if evaluation is None else _read(evaluation)
+    access, rounds, show = Access(Home(home), rpc, confirmations), list[Round](), reporting(progress)
+
+    def note(audited: Run, state: State, round: Round) -> None:
+        rounds.append(round)
+        show(audited, state, round)
+
+    auditor = Auditor(access, note, accept_disputes)
+    audit = auditor.audit(Store(store), None if run is None else RunRef.parse(run))
+    progress(Status("Writing"))
+    pages = Environment(
+        loader=ChoiceLoader([PackageLoader("fedchain.web", folder) for folder in ("templates", "static")]),
+        autoescape=True,
+        undefined=StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    pages.filters |= {"grouped": "{:,}".format, "size": size_text}
+    page = pages.get_template("report.html").render(
+        audit=audit,
+        words=plain_words,
+        evaluation=measured,
+        made=datetime.now(UTC),
+        version=version("fedchain"),
+        **_details(auditor, audit, rounds, access),
+    )
+    write_private(Path(output), page.encode())
+    return audit
+
+
+def _details(auditor: Auditor, audit: Audit, rounds: list[Round], access: Access) -> dict[str, Any]:
+    """Nothing is shown of a run that the auditor does not trust, and nothing of a chain that did not answer."""
+    if auditor.store is None or not audit.turns:
+        return {"run": None}
+    run, told, gas = auditor.store.run, None, None
+    if snapshot := auditor.snapshot:
+        with suppress(Unavailable):
+            told = history.describe(run, snapshot, access)
+            if told.rounds is not None and told.opening_transaction:
+                sent = {told.opening_transaction, told.final_transaction, *(a.transaction for a in told.rounds)}
+                gas = sum(map(snapshot.registry.chain.gas_used, filter(None, sent)))
+
+    anchors, replays = dict(enumerate(told.rounds or () if told else (), 1)), dict(enumerate(rounds, 1))
+    missed = [turns.drawn - turns.counted for turns in audit.turns]
+    last = max(len(anchors), len(replays))
+    rows = (Row(number, anchors.get(number), replays.get(number)) for number in range(1, last + 1))
+    batches = groupby(rows, lambda row: row.anchored.transaction if row.anchored else (row.number - 1) // 100)
+    return {
+        "run": run,
+        "told": told,
+        "settings": history.settings(run),
+        "gas": gas,
+        "votes": sum(len(round.voters) for round in rounds),
+        "vote_bytes": sum(round.vote_bytes for round in rounds),
+        "chart": participation_chart(rounds, len(audit.turns)) if rounds else None,
+        "legend": LEGEND,
+        "most_missed": sorted(filter(missed.__getitem__, range(len(missed))), key=lambda t: -missed[t])[:10],
+        "last_round": last,
+        "batches": [list(batch) for _, batch in batches],
+    }
+
+
+def _read(evaluation: Evaluation | StrPath) -> Evaluation:
+    from fedchain.recommender.evaluation import Evaluation  # It brings torch, which an audit does without.
+
+    return evaluation if isinstance(evaluation, Evaluation) else Evaluation.read(evaluation)
+
+
+def _require_replaceable(output: Path) -> None:
+    if is_model_folder(output.parent):
+        raise InputError("A file in a model's folder would make it fail verification. Give another --output.")
+    if output.is_file():
+        with output.open("rb") as file:
+            if _MARK in file.read(1024):
+                return
+    if output.exists():
+        raise InputError(f"{output} exists, and is not an earlier report. Give another --output.")

@@ -1,0 +1,75 @@
+"""The service's requests and answers, with their limits, as OpenAPI shows them."""
+
+from typing import Annotated
+
+from pydantic import BaseModel, ConfigDict, Field, StrictFloat, StrictInt, field_validator
+
+MOST_RESULTS = 1000
+MOST_ITEMS = 5000
+
+Text = Annotated[str, Field(max_length=1000)]
+Id = Text | StrictInt | StrictFloat
+Count = Annotated[int, Field(ge=1, le=MOST_RESULTS)]
+Ids = Annotated[list[Id], Field(max_length=MOST_ITEMS)]
+
+
+class PostedHistory(BaseModel):
+    model_config = ConfigDict(extra="forbid")
+
+    history: list[Id | Ids] = Field(description=f"Oldest first: item ids, or baskets of them; {MOST_ITEMS} ids in all.")
+    attributes: dict[Text, Id | None] | None = Field(None, max_length=100, description="Of the customer, by column.")
+    k: Count = 10
+    new_only: bool = False
+    allow: Ids | None = Field(None, description="Offer only these items.")
+    deny: Ids | None = Field(None, description="Never offer these items.")
+
+    @field_validator("history")
+    @classmethod
+    def _within_limit(cls, history: list[object]) -> list[object]:
+        if sum(len(entry) if isinstance(entry, list) else 1 for entry in history) > MOST_ITEMS:
+            raise ValueError(f"it may have {MOST_ITEMS} ids; send the latest ones")
+        return history
+
+
+class Answer(BaseModel):
+    model_hash: str
+
+
+class Refusal(Answer):
+    error: str
+
+
+class Item(BaseModel):
+    item: str
+    title: str
+    picture: bool = Field(description="Whether /picture has one.")
+
+
+class Ranked(Item):
+    rank: int
+    score: float
+    covered: bool = Field(description="False for an item added after training, of which the chain says nothing.")
+
+
+class Items(Answer):
+    items: list[Item]
+
+
+class Ranking(Answer):
+    items: list[Ranked]
+
+
+class CustomerRanking(Ranking):
+    known: bool = Field(description="False for a stranger, who gets what suits someone with no history.")
+
+
+class PostedRanking(Ranking):
+    unknown_items: list[str] = Field(description="Ids in the history that the model does not know, and ignored.")
+
+
+class HealthAnswer(Answer):
+    status: str = Field(description='"verified", "node unreachable" (still serving) or "stopped".')
+    verified_seconds_ago: float
+    detail: str | None
+    run: str
+    caveats: list[str]

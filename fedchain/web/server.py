@@ -1,0 +1,116 @@
+"""Starting the recommendation service."""
+
+import gc
+import math
+import socket
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+
+import torch
+
+from fedchain.errors import InputError
+from fedchain.files import StrPath
+from fedchain.provenance.history import describe
+from fedchain.provenance.verdicts import Snapshot
+from fedchain.recommender import attributes
+from fedchain.recommender.content import Encoders
+from fedchain.recommender.reading import read_items
+from fedchain.recommender.serving import Recommender
+from fedchain.storage.home import Home
+from fedchain.storage.nodes import Access
+from fedchain.tables import Columns, Source
+from fedchain.web.watch import Watch
+
+try:
+    import uvicorn
+
+    from fedchain.web.guard import is_loopback
+    from fedchain.web.service import Shop, create_app
+except ModuleNotFoundError as error:
+    raise InputError(
+        f'{error.name} is not installed. Install fedchain with its extra: pip install ".[serve]".'
+    ) from error
+
+SHORTEST_TOKEN = 16
+
+
+@dataclass(frozen=True)
+class Listening:
+    url: str
+    run: str | None
+    model_hash: str | None
+
+
+def serve(
+    model: StrPath,
+    *,
+    history: Source | None = None,
+    customers: Source | None = None,
+    items: Source | None = None,
+    new_items: Source | None = None,
+    columns: Columns | None = None,
+    encoders: Encoders | None = None,
+    host: str = "127.0.0.1",
+    port: int = 8000,
+    token: str | None = None,
+    check_every: float = 15,
+    outage: float = 900,
+    run: str | None = None,
+    home: StrPath | None = None,
+    rpc: str | None = None,
+    confirmations: int | None = None,
+    on_ready: Callable[[Listening], None] | None = None,
+) -> None:
+    """Verify a model, and serve it until interrupted.
+
+    The chain is asked again every `check_every` seconds, and may be out of reach for `outage` seconds.
+    `items` gives titles and pictures to show.
+    """
+    if not token and not is_loopback(host):
+        raise InputError(f"Serving on {host} would show customers' recommendations to the network. Set FEDCHAIN_TOKEN.")
+    if token and not (len(token) >= SHORTEST_TOKEN and token.isascii() and token.isprintable()):
+        raise InputError(
+            f"The token needs {SHORTEST_TOKEN} or more ASCII characters, such as from `openssl rand -hex 16`."
+        )
+    if not (0 < check_every <= 86_400 and 1 <= outage < math.inf):
+        raise InputError("--check-every must be above 0 and at most a day, and --outage at least 1, both in seconds.")
+
+    access, columns = Access(Home(home), rpc, confirmations), columns or Columns()
+    recommender = Recommender.load(model, run=run, home=home, rpc=rpc, confirmations=confirmations)
+    if new_items is not None:
+        recommender = recommender.with_new_items(new_items, columns=columns, encoders=encoders)
+    titles, pictures = dict(recommender.titles), dict[str, Path]()
+    for table in (read_items(source, columns) for source in (new_items, items) if source is not None):
+        titles |= attributes.titles(table)
+        pictures |= {table.ids[row]: path for row, path in reversed(attributes.picture_files(table))}
+    known = (
+        None
+        if history is None and customers is None
+        else recommender.bind(history, customers=customers, columns=columns)
+    )
+    pinned, verification = recommender.run, recommender.verification
+    provenance = describe(pinned, Snapshot.of(access.registry_of(pinned.ref), pinned), access)
+
+    watch = Watch(pinned, str(verification.model_hash), access, check_every, outage)
+    watch.check()  # Reading the tables may have taken a while.
+    with _listen(host, port) as listener, watch:
+        app = create_app(Shop(recommender, provenance, known, titles, pictures), watch, token)
+        torch.set_num_threads(1)  # One request is too small to share out.
+        gc.freeze()  # A full collection over torch's and web3's objects would stall requests for 100 ms.
+        # No access log: its lines would hold customers' ids.
+        server = uvicorn.Server(uvicorn.Config(app, log_level="warning", access_log=False, lifespan="off", ws="none"))
+        if on_ready:
+            url = f"http://{f'[{host}]' if ':' in host else host}:{listener.getsockname()[1]}"
+            on_ready(Listening(url, verification.run, verification.model_hash))
+        server.run([listener])
+
+
+def _listen(host: str, port: int) -> socket.socket:
+    try:
+        listener = socket.create_server((host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET)
+    except (OSError, OverflowError) as error:
+        raise InputError(f"Cannot listen on {host}, port {port} ({error}). Give another --host or --port.") from error
+    # Connections inherit this. asyncio sets it only on sockets of its own making, and answers then wait 40 ms.
+    listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+    return listener

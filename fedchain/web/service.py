@@ -1,0 +1,160 @@
+"""The recommendation service's routes."""
+
+import io
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass
+from functools import lru_cache
+from importlib.metadata import version
+from importlib.resources import files
+from itertools import islice
+from mimetypes import guess_type
+from pathlib import Path
+from typing import Annotated, Any
+
+from fastapi import Depends, FastAPI, Query, Request, Response
+from fastapi.exceptions import RequestValidationError
+from fastapi.security import HTTPBearer
+from starlette.exceptions import HTTPException
+
+from fedchain.errors import InputError
+from fedchain.provenance.history import RunHistory
+from fedchain.recommender.pictures import open_picture
+from fedchain.recommender.results import Recommendation
+from fedchain.recommender.serving import Customers, Recommender
+from fedchain.tables import clean_id
+from fedchain.web import schema
+from fedchain.web.guard import PAGE_FILES, Guard, refusal
+from fedchain.web.watch import Watch
+
+_THUMBNAIL = 320
+K = Annotated[int, Query(ge=1, le=schema.MOST_RESULTS)]
+
+
+@dataclass(frozen=True)
+class Shop:
+    """What one service offers."""
+
+    model: Recommender
+    provenance: RunHistory
+    customers: Customers | None
+    titles: Mapping[str, str]
+    pictures: Mapping[str, Path]
+
+    def described(self, item: str) -> dict[str, Any]:
+        return {"item": item, "title": self.titles.get(item, ""), "picture": item in self.pictures}
+
+    def listed(self, rows: Iterable[Recommendation]) -> list[dict[str, Any]]:
+        return [self.described(r.item) | {"rank": r.rank, "score": r.score, "covered": r.covered} for r in rows]
+
+
+def create_app(shop: Shop, watch: Watch, token: str | None) -> Guard:
+    model, model_hash = shop.model, str(shop.model.verification.model_hash)
+    app = FastAPI(
+        title="fedchain recommendations",
+        version=version("fedchain"),
+        docs_url=None,  # Those pages load scripts from the internet.
+        redoc_url=None,
+        responses={"4XX": {"model": schema.Refusal}, 503: {"model": schema.Refusal}},
+        dependencies=[Depends(HTTPBearer(auto_error=False))] if token else [],  # for OpenAPI; Guard enforces it
+    )
+
+    def answer(**fields: object) -> dict[str, object]:
+        """Nothing that the model says leaves the service but through here."""
+        if (health := watch.health()).status == "stopped":
+            raise HTTPException(503, health.detail)
+        return {"model_hash": model_hash, **fields}
+
+    # These are `async` so that they run in the event loop: each takes less time than a hop to a thread.
+    @app.get("/recommendations", response_model=schema.CustomerRanking)
+    async def for_a_customer(user: str, k: K = 10, new_only: bool = False) -> object:
+        """For a customer in the service's `--history` or `--customers`."""
+        if shop.customers is None:
+            raise HTTPException(404, "This service knows no customers. Post a history, or start it with --history.")
+        rows = shop.customers.recommend([user], k=k, new_only=new_only)
+        return answer(items=shop.listed(rows), known=user in shop.customers)
+
+    @app.post("/recommendations", response_model=schema.PostedRanking)
+    async def for_a_history(posted: schema.PostedHistory) -> object:
+        """For anyone, from their purchases. Nothing is kept."""
+        rows = model.recommend_for(
+            posted.history,
+            posted.attributes,
+            k=posted.k,
+            new_only=posted.new_only,
+            allow=posted.allow,
+            deny=posted.deny,
+        )
+        ids = (item for entry in posted.history for item in (entry if isinstance(entry, list) else [entry]))
+        return answer(items=shop.listed(rows), unknown_items=[clean_id(item) for item in ids if item not in model])
+
+    @app.get("/similar", response_model=schema.Ranking)
+    async def similar(item: str, k: K = 10) -> object:
+        if item not in model:
+            raise HTTPException(404, "The model does not know that item. Find its id with /items.")
+        return answer(items=shop.listed(model.similar([item], k=k)))
+
+    @app.get("/items", response_model=schema.Items)
+    def search(q: str = "", k: K = 20) -> object:
+        """Items whose id or title contains `q`."""
+        wanted = q.casefold()
+        found = (item for item in model.catalogue if wanted in f"{item} {shop.titles.get(item, '')}".casefold())
+        return answer(items=list(map(shop.described, islice(found, k))))
+
+    @app.get("/picture", response_class=Response, responses={200: {"content": {"image/jpeg": {}}}})
+    def picture(item: str) -> Response:
+        data = _thumbnail(shop.pictures[item]) if item in shop.pictures else None
+        if data is None:
+            raise HTTPException(404, "That item has no picture that can be read.")
+        return Response(data, media_type="image/jpeg")
+
+    @app.get("/health", response_model=schema.HealthAnswer, responses={503: {"model": schema.HealthAnswer}})
+    async def health(response: Response) -> object:
+        """503 once the model is revoked or disputed, or has gone unverified for too long."""
+        now = watch.health()
+        response.status_code = 503 if now.status == "stopped" else 200
+        return vars(now) | {"model_hash": model_hash, "run": shop.provenance.run, "caveats": shop.provenance.caveats}
+
+    @app.get("/provenance")
+    def provenance() -> RunHistory:
+        """The run as the chain had it when the service started. /health says whether it still stands."""
+        return shop.provenance
+
+    for path, name in PAGE_FILES.items():
+        app.get(path, include_in_schema=False)(_static(name))
+    _answer_errors(app, model_hash)
+    return Guard(app, token, model_hash)
+
+
+def _answer_errors(app: FastAPI, model_hash: str) -> None:
+    @app.exception_handler(HTTPException)
+    async def refused(_: Request, error: HTTPException) -> Response:
+        return refusal(error.status_code, error.detail, model_hash)
+
+    @app.exception_handler(InputError)
+    async def bad_input(_: Request, error: InputError) -> Response:
+        return refusal(422, str(error), model_hash)
+
+    @app.exception_handler(RequestValidationError)
+    async def malformed(_: Request, error: RequestValidationError) -> Response:
+        first = error.errors()[0]
+        place = ".".join(map(ascii, first["loc"][:3])).replace("'", "")
+        return refusal(422, f"{place}: {first['msg']}. See /openapi.json.", model_hash)
+
+
+def _static(name: str) -> Callable[[], Response]:
+    content = files("fedchain.web").joinpath("static", name).read_bytes()
+    return lambda: Response(content, media_type=guess_type(name)[0])
+
+
+@lru_cache(1024)
+def _thumbnail(path: Path) -> bytes | None:
+    """Encoded anew, so that only pixels ever leave the machine."""
+    try:
+        picture = open_picture(path, _THUMBNAIL)
+    except InputError:
+        return None
+    if picture is None:
+        return None
+    picture.thumbnail((_THUMBNAIL, _THUMBNAIL))
+    picture.save(file := io.BytesIO(), "JPEG", quality=85)
+    return file.getvalue()

@@ -1,0 +1,72 @@
+"""Asking the chain, again and again, whether a model that is being served still stands."""
+
+import logging
+import threading
+import time
+from dataclasses import dataclass
+from typing import Literal, Self
+
+from fedchain.protocol.checks import CannotTell, Check
+from fedchain.protocol.run import Run
+from fedchain.provenance.checklist import Checklist
+from fedchain.provenance.verify import CHECKS, check_model
+from fedchain.storage.nodes import Access
+
+log = logging.getLogger("fedchain")
+
+_ASKED = CHECKS[CHECKS.index(Check.CHAIN) :]
+
+
+@dataclass(frozen=True)
+class Health:
+    status: Literal["verified", "node unreachable", "stopped"]
+    verified_seconds_ago: float
+    detail: str | None
+
+
+class Watch:
+    """It fails closed: serving needs a recent "holds", so a check that hangs or dies stops it too."""
+
+    def __init__(self, run: Run, model_hash: str, access: Access, every: float, outage: float) -> None:
+        self._run, self._model_hash, self._access = run, model_hash, access
+        self._every, self._outage = every, outage
+        self._held_at = time.monotonic()
+        self._refusal: str | None = None
+        self._silence: str | None = None
+        self._stop = threading.Event()
+
+    def __enter__(self) -> Self:
+        threading.Thread(target=self._work, name="watch", daemon=True).start()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._stop.set()
+
+    def health(self) -> Health:
+        age, refusal, silence = round(time.monotonic() - self._held_at, 3), self._refusal, self._silence
+        if refusal:
+            return Health("stopped", age, refusal)
+        if age > self._every + self._outage:
+            return Health("stopped", age, f"The model has not been verified for {age:.0f} s. {silence or ''}".strip())
+        return Health("node unreachable" if silence else "verified", age, silence)
+
+    def check(self) -> None:
+        began, checklist = time.monotonic(), Checklist(_ASKED)
+        check_model(checklist, self._run, self._model_hash, self._access)
+        finding, before = checklist.finding(), (self._refusal, self._silence)
+        if finding is None:
+            self._held_at, self._refusal, self._silence = began, None, None
+        elif isinstance(finding, CannotTell) and finding.check in (Check.CHAIN, Check.REGISTRY):
+            self._silence = str(finding)  # No answer lifts no refusal.
+        else:
+            self._refusal, self._silence = str(finding), None
+        if before != (self._refusal, self._silence):
+            log.warning("Status: %s. %s", self.health().status, finding or "The model stands again.")
+
+    def _work(self) -> None:
+        while not self._stop.wait(self._every):
+            try:
+                self.check()
+            except Exception as error:  # noqa: BLE001 - whatever it is, the next check may pass
+                self._silence = f"Cannot check the model: {error}"
+                log.warning("%s", self._silence)
