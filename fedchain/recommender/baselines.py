@@ -1,6 +1,6 @@
 """What a federated model is compared with: counting, and the same network trained without votes."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -71,23 +71,27 @@ def train_in_floats(
     network: Network,
     lessons: Sequence[tuple[Loss, Recipe]],
     recipe: Recipe,
-    cohorts: Sequence[Iterable[int]],
+    cohorts: Sequence[Sequence[int]],
     seed: int,
     tick: Tick = lambda: None,
 ) -> Network:
-    """The `carry` rule's directions, averaged as they are. With a run's cohorts and seed, it sees its examples."""
+    """The `carry` rule without its rounding. With a run's cohorts and seed, it sees that run's examples.
+
+    A turn still moves a weight by at most one vote's worth. Without that bound, floats train a worse model.
+    """
     bench = Workbench(network)
     weights = torch.cat([parameter.detach().flatten() for parameter in trained_parameters(network).values()])
-    scales = [rules.first_scales(bench) for _ in lessons]
-    for update, cohort in enumerate(map(list, cohorts)):
-        total = torch.zeros_like(weights)
+    memories = [(rules.first_scales(bench), torch.zeros_like(weights)) for _ in lessons]
+    for update, cohort in enumerate(cohorts):
+        tally = torch.zeros_like(weights)
         for terminal in cohort:
+            (loss, own), (scales, total) = lessons[terminal], memories[terminal]
             bench.flat.copy_(weights)
-            loss, own = lessons[terminal]
-            rules.descend(
-                bench, loss, np.random.default_rng((seed, terminal, update + 1)), own, scales[terminal], total
-            )
-        weights.sub_(total, alpha=recipe.lr * recipe.theta * (1 - update / len(cohorts)) / len(cohort))
+            rules.descend(bench, loss, np.random.default_rng((seed, terminal, update + 1)), own, scales, total)
+            spent = total.clamp(-1, 1)
+            total.sub_(spent).clamp_(-2, 2)
+            tally += spent
+        weights.sub_(tally, alpha=recipe.lr * recipe.theta * (1 - update / len(cohorts)) / len(cohort))
         tick()
     bench.flat.copy_(weights)
     assert isinstance(bench.module, Network)

@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 Indices = NDArray[np.int64]
 Floats = NDArray[np.float32]
 
-REPEAT_FEATURES = 6
+REPEAT_FEATURES = 8
 
 
 @dataclass(frozen=True)
@@ -47,7 +47,7 @@ class Repeats:
     moment: Indices
     item: Indices
     features: Floats
-    """`REPEAT_FEATURES` rows that say how often and how lately."""
+    """`REPEAT_FEATURES` rows that say how often and how lately, and how much the customer repeats at all."""
 
 
 class Baskets:
@@ -76,6 +76,8 @@ class Baskets:
         self._log_count[order] = np.log1p(place - np.maximum.accumulate(np.where(again, 0, place)))
         self._previous = np.full(len(order), -1, np.int32)
         self._previous[later] = earlier
+        self._firsts = np.append(0, np.cumsum(self._previous < 0)).astype(np.int32)
+        """How many of the rows before each one are a customer's first purchase of an item."""
         # A row describes its customer's dealings with its item up to the basket that holds the item again.
         self._until = self.span(self.owner)[1].astype(np.int32)[self.basket]
         self._until[earlier] = self.basket[later]
@@ -126,14 +128,20 @@ class Baskets:
         return which, self._described(windows, moment[which], self._previous[rows[which]].astype(np.int64))
 
     def _described(self, windows: Windows, moment: Indices, rows: Indices) -> Repeats:
-        end = windows.end.ravel()
+        """The constants bring each feature near a mean of 0 and a spread of 1, so that all are learnt as fast."""
+        first, end = windows.first.ravel(), windows.end.ravel()
+        purchases = self.starts[end] - self.starts[first]
+        distinct = self._firsts[self.starts[end]] - self._firsts[self.starts[first]]
         features = np.ones((REPEAT_FEATURES, len(rows)), np.float32)
-        _, count, baskets, share, age, fresh = features
-        count[:] = self._log_count[rows]
-        baskets[:] = np.log(np.maximum(end - windows.first.ravel(), 1), dtype=np.float32)[moment] / 4
-        np.multiply(count, baskets, out=share)
+        _, count, baskets, both, age, fresh, loyalty, variety = features
+        count[:] = self._log_count[rows] - 0.3
+        baskets[:] = (np.log(np.maximum(end - first, 1), dtype=np.float32) / 4 - 0.5)[moment]
+        np.multiply(count, baskets, out=both)
         fresh /= end[moment] - self.basket[rows]
-        age[:] = np.log(fresh) / 4
+        age[:] = 0.75 * np.log(fresh) + 0.9
+        fresh -= 0.4
+        loyalty[:] = (2 - 2 * distinct / np.maximum(purchases, 1)).astype(np.float32)[moment]
+        variety[:] = (np.log1p(distinct, dtype=np.float32) / 2 - 2)[moment]
         return Repeats(moment, self.item[rows], features)
 
 

@@ -10,11 +10,11 @@ from fedchain.recommender.design import Config
 
 PASSES = 13
 """Over the data, where `MOST_EXAMPLES` allows."""
-MOST_EXAMPLES = 8_000_000
-"""About two minutes on two cores."""
+MOST_EXAMPLES = 6_000_000
+"""About a minute and a half on two cores."""
 LONG_RUN = 16_000_000
 """Examples from which a wider model pays."""
-ROUNDS = 100, 800
+ROUNDS = 100, 600
 STORE_BYTES = 1.2e9
 """Of masked votes, above which a large model gets fewer rounds with more local steps."""
 TRAIT_BUCKETS = 1024

@@ -8,12 +8,14 @@ import torch
 from torch import Tensor, nn
 
 from fedchain.recommender.attributes import Bags
-from fedchain.recommender.baskets import Baskets, Floats, Indices, Windows
+from fedchain.recommender.baskets import Baskets, Floats, Indices, Repeats, Windows
 from fedchain.recommender.design import Design
 from fedchain.recommender.network import MEMORY, Network
 
 _LATELY = 16
 """A basket with this many after it counts half as much as its customer's last: serving starts from there."""
+_NEGATIVES = 400
+"""In a batch, for a small catalogue and baskets of one item. Larger ones get a few times as many."""
 _LONGEST_WINDOW = 32
 _LARGEST_SET = 200
 """Of a larger set of items, one example takes about this many."""
@@ -36,7 +38,7 @@ class LocalLoss:
         self._cumulative = np.cumsum(self._weight)
 
         items = len(design.catalogue)
-        negatives = 256 * np.clip(items / 3500, 1, 16) ** 0.5 * min(len(own.item) / len(own), 16) ** 0.25
+        negatives = _NEGATIVES * np.clip(items / 3500, 1, 100) ** 0.25 * min(len(own.item) / len(own), 16) ** 0.125
         counts = np.bincount(own.item, minlength=items)
         appeal = (counts + 0.2 * max(counts.mean(), 1)) ** 0.75
         self._chance = np.minimum(negatives * appeal / appeal.sum(), 1).astype(np.float32)
@@ -64,23 +66,26 @@ class LocalLoss:
         customers = _dropped(self._dropout / 2 - 0.05, rng, customers)
         right, wrong = network.pick(vectors, targets).split([len(bought), len(negatives)])  # type: ignore[no-untyped-call]
 
+        def bonus(repeats: Repeats, usual: Tensor) -> Tensor:
+            return network.repeat_bonus(customers, repeats, usual) * network.tensor(recalled[repeats.moment])
+
         scores = (network.pick(customers, moment) * right).sum(1) + network.pick(network.appeal, bought)
         which, repeats = baskets.repeated(windows, moment, rows)
-        bonus = network.repeat_bonus(customers, repeats) * network.tensor(recalled[repeats.moment])
-        scores = scores.index_add(0, network.tensor(which), bonus)
+        scores = scores.index_add(0, network.tensor(which), bonus(repeats, network.pick(scores, which)))
 
         # Each negative stands for 1 / chance items, so the sum over them estimates that over the catalogue.
-        offset = network.pick(network.appeal, negatives) - network.tensor(np.log(self._chance[negatives]))
-        rivals = torch.addmm(offset, customers, wrong.T)
-        repeats, hit = baskets.repeats(windows, sampled), sampled[bought]
-        bonus = network.repeat_bonus(customers, repeats) * network.tensor(recalled[repeats.moment])
-        column = np.cumsum(sampled) - 1
-        cells = np.append(repeats.moment, moment[hit]) * len(negatives) + column[np.append(repeats.item, bought[hit])]
-        changes = torch.cat((bonus, bonus.new_full((int(hit.sum()),), _ABSENT)))
-        rivals = rivals.flatten().index_add(0, network.tensor(cells), changes).view_as(rivals)
+        log_chance = np.log(self._chance[negatives])
+        offset = network.pick(network.appeal, negatives) - network.tensor(log_chance)
+        rivals = torch.addmm(offset, customers, wrong.T).flatten()
+        repeats, column, hit = baskets.repeats(windows, sampled), np.cumsum(sampled) - 1, sampled[bought]
+        again = repeats.moment * len(negatives) + column[repeats.item]
+        usual = network.pick(rivals, again) + network.tensor(log_chance[column[repeats.item]])
+        own = moment[hit] * len(negatives) + column[bought[hit]]
+        changes = torch.cat((bonus(repeats, usual), usual.new_full((len(own),), _ABSENT)))
+        rivals = rivals.index_add(0, network.tensor(np.append(again, own)), changes).view(len(end), -1)
 
         share = (weight[moment] * np.bincount(moment)[moment] ** -0.35).astype(np.float32)
-        return _surprise(network, scores, moment, rivals.logsumexp(1)) @ network.tensor(share / share.sum())
+        return _surprise(network, scores, moment, _log_sum_exp(rivals)) @ network.tensor(share / share.sum())
 
     def _draw(self, count: int, rng: np.random.Generator) -> Indices:
         return np.asarray(self._cumulative.searchsorted(rng.random(count) * self._cumulative[-1]))
@@ -110,6 +115,12 @@ class LocalLoss:
         first, end = split.span(np.arange(len(chosen), dtype=np.int32))
         owner = self._own.owner[chosen].astype(np.int64)
         return split, Windows(end - 1, first[:, None]), np.ones(len(chosen), np.float32), owner
+
+
+def _log_sum_exp(scores: Tensor) -> Tensor:
+    """Of each row. Unlike torch's own, it takes the exponentials once for both passes."""
+    peak = scores.detach().amax(1)
+    return (scores - peak[:, None]).exp_().sum(1).log() + peak
 
 
 def _surprise(network: Network, scores: Tensor, moment: Indices, rivals: Tensor) -> Tensor:

@@ -16,6 +16,8 @@ DECAYS = (0.0, 0.5, 0.8, 0.97)
 """How much a basket still counts when one more follows it, in each of four views of a history."""
 MEMORY = 48
 """The baskets that the views reach back. Repeats are counted over the whole history."""
+HABIT = 0.65
+"""The part of an item's usual score that gives way to the customer's own record with it, once there is one."""
 
 # Votes move every tensor equally fast, so a tensor's pace is set by scaling it where it is used. A dense layer
 # sums many weights into each output, and diverges at the pace that item vectors need.
@@ -43,7 +45,7 @@ class Network(nn.Module):
         self.appeal = nn.Parameter(torch.zeros(items))
         self.views = nn.Parameter(torch.full((views, dimensions), 1 / views))
         self.lengths = nn.Parameter(torch.zeros(MEMORY.bit_length() + 1, dimensions))
-        self.mix, self.mix_bias = layer(views * dimensions, dimensions)
+        self.mix, _ = layer(views * dimensions, dimensions)
         self.gate, self.gate_bias = layer(dimensions, 2 * dimensions)
         self.up, self.up_bias = layer(dimensions, 2 * dimensions)
         self.down, self.down_bias = layer(2 * dimensions, dimensions)
@@ -86,8 +88,9 @@ class Network(nn.Module):
         views = self._views(histories, vectors)
         views = dropout(views) if dropout else views
         lengths = np.frexp(histories.depth.ravel())[1].astype(np.int64)
-        state = (views * self.views).sum(1).add(self.pick(self.lengths, lengths), alpha=_LENGTH)
-        state = state + _dense(views.flatten(1), self.mix, self.mix_bias)
+        # Each view also passes straight through, channel by channel, at full pace.
+        mix = self.mix * _DENSE + torch.diag_embed(self.views).flatten(0, 1)
+        state = torch.addmm(self.pick(self.lengths, lengths), views, mix, beta=_LENGTH)
         if traits is not None and self.traits is not None:
             buckets = traits.keys % len(self.traits)
             state = state.add(self._sums(self.traits, buckets, traits.starts[:-1], traits.weights), alpha=_TRAITS)
@@ -95,17 +98,20 @@ class Network(nn.Module):
         customers: Tensor = self.norm(state + _dense(gated, self.down, self.down_bias))
         return customers
 
-    def repeat_bonus(self, customers: Tensor, repeats: Repeats, by_item: Tensor | None = None) -> Tensor:
-        """What having bought an item before adds to its score. It is far below 0 where nobody buys twice.
+    def repeat_bonus(
+        self, customers: Tensor, repeats: Repeats, scores: Tensor, by_item: Tensor | None = None
+    ) -> Tensor:
+        """What having bought an item before adds to these scores of it. It is far below 0 where nobody buys twice.
 
         `by_item` stands in for `repeat_item` in a catalogue that has grown.
         """
         loyalty = self.pick(customers @ self.repeat_customer * _LOYALTY, repeats.moment)
         habit = (self.repeat * _REPEAT) @ self.tensor(repeats.features)
-        return habit + loyalty + self.pick(self.repeat_item if by_item is None else by_item, repeats.item)
+        readiness = self.pick(self.repeat_item if by_item is None else by_item, repeats.item)
+        return (habit + loyalty).add(readiness, alpha=_REPEAT).sub(scores, alpha=HABIT)
 
     def _views(self, histories: Histories, vectors: Tensor) -> Tensor:
-        """For each moment and decay, the fading sum of the baskets before it, at a steady scale."""
+        """For each moment, the fading sums of the baskets before it, side by side and at a steady scale."""
         (windows, length), slots = histories.depth.shape, histories.slots
         sizes = np.bincount(histories.slot, minlength=windows * slots)
         weights = sizes[histories.slot].astype(np.float32) ** -0.5
@@ -114,9 +120,9 @@ class Network(nn.Module):
         age = np.arange(slots - length, slots)[:, None] - np.arange(slots)
         own = ((age >= 0) & (age < histories.depth[..., None])).astype(np.float32)
         fading = self._fading[self.tensor(age.clip(0, MEMORY - 1))].transpose(1, 2).contiguous()
-        mixing = (self.tensor(own)[:, :, None] * fading).view(windows, -1, slots)
-        views = torch.bmm(mixing, baskets).view(windows * length, len(DECAYS), -1)
-        return views * self.pick(self._unit, histories.depth.ravel())[..., None]
+        unit = self.pick(self._unit, histories.depth.ravel()).view(windows, length, -1, 1)
+        mixing = (self.tensor(own)[:, :, None] * fading).mul_(unit).view(windows, -1, slots)
+        return torch.bmm(mixing, baskets).view(windows * length, -1)
 
     def _sums(self, table: Tensor, rows: Indices, offsets: Indices, weights: Floats) -> Tensor:
         return functional.embedding_bag(

@@ -46,8 +46,9 @@ class Ranker:
         customers = self._network.customers(baskets.histories(now, MEMORY), self.vectors, traits)
         repeats = baskets.repeats(now)
         scores = torch.addmm(self._appeal, customers, self._across)
-        bonus = self._network.repeat_bonus(customers, repeats, self._repeat_item)
-        scores.numpy()[repeats.moment, repeats.item] += bonus.numpy()
+        cells = torch.from_numpy(repeats.moment * len(self.vectors) + repeats.item)
+        usual = scores.take(cells)
+        scores.put_(cells, usual + self._network.repeat_bonus(customers, repeats, usual, self._repeat_item))
         return scores, repeats
 
 
