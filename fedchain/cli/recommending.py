@@ -30,7 +30,7 @@ def add_commands(root: Parser) -> None:
     options.add_columns(parser)
 
     parser = root.command("similar", similar, "verify a model, then find the items nearest to others")
-    parser.add_argument("--item", action="append", metavar="ID", help="an item (default: every one)")
+    parser.add_argument("--item", dest="like", action="append", metavar="ID", help="an item (default: every one)")
     _add_serving(parser, customers=False)
 
     parser = root.command("evaluate", evaluate, "measure what joining gains, on each customer's last basket")
@@ -75,11 +75,11 @@ def recommend(args: Namespace, console: Console) -> int:
 
 def similar(args: Namespace, console: Console) -> int:
     model, lists = _serving(args)
-    unknown = [item for item in args.item or () if item not in model]
-    if unknown and unknown == args.item:
+    unknown = [item for item in args.like or () if item not in model]
+    if unknown and unknown == args.like:
         raise InputError(f"The model does not know the item {unknown[0]!r}. Check its id, or give --new-items.")
     _note_unknown(console, unknown, "items, which get no answer")
-    return _show(model.similar(args.item, k=args.k, **lists), model, args, console)
+    return _show(model.similar(args.like, k=args.k, **lists), model, args, console)
 
 
 def evaluate(args: Namespace, console: Console) -> int:
