@@ -20,7 +20,7 @@ from fedchain.recommender.ranking import Ranker
 from fedchain.tables import Interactions
 
 TERMINALS = training.DEFAULT_TERMINALS
-LONG = ("--rounds", 2400)
+LONG = ("--rounds", 1800)
 CONTENT = {"beauty": "amazon-beauty/items.csv"}
 
 

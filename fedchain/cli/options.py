@@ -74,6 +74,7 @@ def add_settings(parser: ArgumentParser) -> None:
     group.add_argument("--lr", type=float, metavar="X", help="the centre's first learning rate; it falls to 0")
     group.add_argument("--local-lr", type=float, metavar="X", help="the terminals' learning rate")
     group.add_argument("--theta", type=float, metavar="X", help="what one carry vote stands for")
+    group.add_argument("--weight-decay", type=float, metavar="X", help="pulls weights to 0, against learning by heart")
     group.add_argument("--seed", type=int, metavar="N", help="default: 0")
     group.add_argument("--parent", metavar="MODEL", help="start from this model folder, store or run")
 

@@ -94,6 +94,8 @@ def descend(
     The scale is one number a tensor. With one a parameter, as in Adam, a terminal that never sold an
     item would vote it down at full strength.
     """
+    if recipe.weight_decay:
+        total.add_(bench.flat, alpha=recipe.weight_decay / recipe.theta)
     totals, squares = bench.split(total), scales[1:]
     for left in reversed(range(recipe.local_steps)):
         scales[0] += 1

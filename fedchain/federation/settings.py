@@ -15,6 +15,7 @@ Rule = Literal["carry", "sign"]
 Rate = Annotated[float, Meta(gt=0, le=100)]
 Steps = Annotated[int, Meta(ge=1, le=10_000)]
 BatchSize = Annotated[int, Meta(ge=1, le=1_000_000)]
+Decay = Annotated[float, Meta(ge=0, le=100)]
 Theta = Annotated[float, Meta(gt=0, le=20)]
 
 
@@ -36,6 +37,8 @@ class Settings:
     local_lr: Rate | None = None
     theta: Theta | None = None
     """What one vote of the `carry` rule stands for."""
+    weight_decay: Decay | None = None
+    """Under `carry`, each update also shrinks the weights by this times the centre's learning rate."""
     seed: Annotated[int, Meta(ge=0, lt=2**53)] = 0
     deadline: Positive = 60
     patience: Positive = 10
@@ -64,11 +67,12 @@ class Recipe:
     lr: Rate
     local_lr: Rate
     theta: Theta
+    weight_decay: Decay = 0.0
 
     @classmethod
     def of(cls, settings: Settings) -> "Recipe":
-        settings = settings.with_defaults(local_steps=1, batch_size=128, lr=0.02, local_lr=0.01, theta=4.0)
-        return msgspec.convert(asdict(settings) | ({"theta": 1.0} if settings.rule == "sign" else {}), cls)
+        settings = settings.with_defaults(local_steps=1, batch_size=128, lr=0.02, local_lr=0.01, theta=4.0, weight_decay=0.0)
+        return msgspec.convert(asdict(settings) | ({"theta": 1.0, "weight_decay": 0.0} if settings.rule == "sign" else {}), cls)
 
     @classmethod
     def read(cls, manifest: Manifest) -> "Recipe":

@@ -60,8 +60,8 @@ def pooled(design: Design, everything: Share, settings: Settings, voters: int, t
 
 def alone(design: Design, own: Share, most_rounds: int, seed: int, tick: Tick) -> Scorer:
     """Training on one terminal's rows, with the defaults for their size."""
-    voters = defaults.USUAL_VOTERS
-    size = defaults.Size(len(design.catalogue), defaults.examples_in(own.baskets), voters, own.baskets.timed)
+    voters, baskets = defaults.USUAL_VOTERS, defaults.examples_in(own.baskets)
+    size = defaults.Size(len(design.catalogue), baskets, voters, own.baskets.timed, len(own.baskets.item) / baskets)
     settings, config = defaults.choose(Settings(seed=seed), size, traits=own.traits is not None)
     settings = replace(settings, rounds=min(settings.rounds or most_rounds, most_rounds))
     return pooled(replace(design, config=config), own, settings, voters, tick)

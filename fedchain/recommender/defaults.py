@@ -29,6 +29,7 @@ class Size:
     """Of all terminals together, as `examples_in` counts them."""
     terminals: int
     ordered: bool = True
+    basket_size: float = 4
 
 
 def examples_in(own: Baskets) -> float:
@@ -43,7 +44,7 @@ def voters_of(terminals: int, settings: Settings) -> float:
 
 
 def choose(settings: Settings, size: Size, *, traits: bool) -> tuple[Settings, Config]:
-    """Fill in what the user left open. Each default is the same whatever `--rounds` is, so more rounds train longer."""
+    """Fill in what the user left open. A round is the same work whatever `--rounds` is, so more train longer."""
     voters = voters_of(size.terminals, settings)
     # With few baskets an item, a model learns them by heart unless it is held back.
     dropout = round(20 * _within(0.82 - 0.135 * math.log(size.baskets / size.items), 0.05, 0.5)) / 20
@@ -63,12 +64,16 @@ def choose(settings: Settings, size: Size, *, traits: bool) -> tuple[Settings, C
 
     examples = (settings.rounds or rounds) * voters * local_steps * batch
     long_run = examples >= LONG_RUN and size.baskets >= 100 * size.items
-    return settings, Config(
+    dropout += 0.15 * long_run
+    # The log of what weight decay alone would divide the weights by, over the whole run.
+    shrinkage = min(2 * dropout * examples / (PASSES * size.baskets), 1) / math.sqrt(size.basket_size)
+    decay = 2 * shrinkage / (max(settings.rounds or rounds, ROUNDS[0]) * lr)
+    return settings.with_defaults(weight_decay=round(decay, 3)), Config(
         model="history-encoder",
         dimensions=128 if long_run else 64 if size.items > 500 else 32,
         trait_buckets=TRAIT_BUCKETS * traits,
         ordered=size.ordered,
-        dropout=round(100 * dropout) + 10 * long_run,
+        dropout=round(100 * dropout),
         typical=round(math.log2(max(size.baskets / size.terminals, 1))),
     )
 

@@ -63,7 +63,7 @@ class LocalLoss:
         histories = replace(histories, item=past, depth=histories.depth * recalled.reshape(histories.depth.shape))
         vectors = network.item_vectors(used)
         customers = network.customers(histories, vectors, traits, partial(_dropped, self._dropout, rng))
-        customers = _dropped(self._dropout / 2 - 0.05, rng, customers)
+        customers = _dropped(min(self._dropout - 0.05, 0.2), rng, customers)
         right, wrong = network.pick(vectors, targets).split([len(bought), len(negatives)])  # type: ignore[no-untyped-call]
 
         def bonus(repeats: Repeats, usual: Tensor) -> Tensor:

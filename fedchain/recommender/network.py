@@ -16,7 +16,7 @@ DECAYS = (0.0, 0.5, 0.8, 0.97)
 """How much a basket still counts when one more follows it, in each of four views of a history."""
 MEMORY = 48
 """The baskets that the views reach back. Repeats are counted over the whole history."""
-HABIT = 0.65
+HABIT = 0.6
 """The part of an item's usual score that gives way to the customer's own record with it, once there is one."""
 
 # Votes move every tensor equally fast, so a tensor's pace is set by scaling it where it is used. A dense layer

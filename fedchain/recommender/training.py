@@ -70,7 +70,8 @@ def shares_of(rows: Interactions, traits: Bags | None) -> dict[int, Share]:
 
 def choose_for(shares: list[Share], items: int, settings: Settings) -> tuple[Settings, Config]:
     baskets = sum(defaults.examples_in(share.baskets) for share in shares)
-    size = defaults.Size(items, baskets, len(shares), shares[0].baskets.timed)
+    rows = sum(len(share.baskets.item) for share in shares)
+    size = defaults.Size(items, baskets, len(shares), shares[0].baskets.timed, rows / baskets)
     return defaults.choose(settings, size, traits=shares[0].traits is not None)
 
 

@@ -146,7 +146,7 @@ def test_what_the_user_sets_stays_and_more_rounds_train_longer():
     size = defaults.Size(4000, 10**6, 10)
     usual, narrow = defaults.choose(Settings(), size, traits=False)
     longer, wide = defaults.choose(Settings(rounds=3000, lr=0.5), size, traits=False)
-    assert longer == replace(usual, rounds=3000, lr=0.5)
+    assert longer == replace(usual, rounds=3000, lr=0.5, weight_decay=longer.weight_decay)
     assert wide.dimensions > narrow.dimensions
 
 
