@@ -90,7 +90,7 @@ def new_customers(options: Options, seed: int) -> Figures:
         "attributes": ranker(nothing, users.astype(np.int32), traits)[0],
         "no attributes": ranker(nothing, users.astype(np.int32), None)[0],
     }
-    figures = {}
+    figures: Figures = {}
     earliest = rows.time == rows.time[rows.user.searchsorted(rows.user)]
     for target, counted in (("first basket", only(rows, earliest)), ("all purchases", rows)):
         marks = _marks(counted, len(rows.items))

@@ -71,8 +71,12 @@ class Recipe:
 
     @classmethod
     def of(cls, settings: Settings) -> "Recipe":
-        settings = settings.with_defaults(local_steps=1, batch_size=128, lr=0.02, local_lr=0.01, theta=4.0, weight_decay=0.0)
-        return msgspec.convert(asdict(settings) | ({"theta": 1.0, "weight_decay": 0.0} if settings.rule == "sign" else {}), cls)
+        settings = settings.with_defaults(
+            local_steps=1, batch_size=128, lr=0.02, local_lr=0.01, theta=4.0, weight_decay=0.0
+        )
+        return msgspec.convert(
+            asdict(settings) | ({"theta": 1.0, "weight_decay": 0.0} if settings.rule == "sign" else {}), cls
+        )
 
     @classmethod
     def read(cls, manifest: Manifest) -> "Recipe":

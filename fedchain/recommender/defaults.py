@@ -46,8 +46,9 @@ def voters_of(terminals: int, settings: Settings) -> float:
 def choose(settings: Settings, size: Size, *, traits: bool) -> tuple[Settings, Config]:
     """Fill in what the user left open. A round is the same work whatever `--rounds` is, so more train longer."""
     voters = voters_of(size.terminals, settings)
-    # With few baskets an item, a model learns them by heart unless it is held back.
-    dropout = round(20 * _within(0.82 - 0.135 * math.log(size.baskets / size.items), 0.05, 0.5)) / 20
+    # With few baskets an item and several passes, a model learns them by heart unless it is held back.
+    risk = min(0.82 - 0.135 * math.log(size.baskets / size.items), 0.5) * min(MOST_EXAMPLES / size.baskets / 4, 1)
+    dropout = max(round(20 * risk), 1) / 20
     usual_batch = _within(size.baskets / 128, 32, 1024)
     batch = settings.batch_size or _power_of_two(max(usual_batch * min(USUAL_VOTERS / voters, 1) ** 0.5, 16))
 

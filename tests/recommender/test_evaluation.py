@@ -1,5 +1,7 @@
 import math
+from concurrent.futures import ThreadPoolExecutor
 
+import pandas as pd
 import pyarrow as pa
 import pytest
 
@@ -77,3 +79,29 @@ def test_a_given_model_is_measured_with_a_warning(described):
 def test_bad_flags_are_refused_in_one_line(described, flags):
     done = cli("evaluate", described.orders, *flags)
     assert (done.code, done.err.count("\n")) == (2, 1)
+
+
+def test_a_member_measures_its_gain_on_its_own_rows_and_keeps_that_private(described, tmp_path, anvil):
+    orders, store, home = pd.read_csv(described.orders), tmp_path / "store", tmp_path / "coordinator"
+    cards = [fedchain.keygen(f"shop-{i}", tmp_path / f"{i}.card", home=tmp_path / f"home-{i}") for i in range(3)]
+    settings = fedchain.Settings(rounds=15)
+    run = fedchain.open_run(
+        items=described.items, members=cards, store=store, size=800, settings=settings, home=home, rpc=anvil
+    ).run
+
+    def attend(i):
+        own = orders[orders.index // 5 % 3 == i]
+        options = {"customers": described.customers, "holdout": i == 0, "home": tmp_path / f"home-{i}", "rpc": anvil}
+        return fedchain.terminal(run, data=own, out=tmp_path / f"out-{i}", store=store, **options)
+
+    with ThreadPoolExecutor(3) as pool:
+        members = pool.map(attend, range(3))
+        trained = fedchain.coordinate(run, out=tmp_path / "out", home=home)
+        assert {member.model_hash for member in members} == {trained.model_hash}
+    (file,) = tmp_path.rglob("evaluation.json")
+    result = Evaluation.read(file)
+    assert (file.parent.name, file.stat().st_mode & 0o077) == ("out-0", 0)
+    assert (result.run, result.model_hash) == (run, trained.model_hash)
+    assert [method.name for method in result.methods] == ["federated", "popularity", "buy-again", "alone"]
+    assert result["federated"].all_items.customers == 54
+    assert result["federated"].new_items.ndcg > 2 * result["popularity"].new_items.ndcg
