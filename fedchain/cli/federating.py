@@ -33,6 +33,7 @@ def add_commands(root: Parser) -> None:
     parser.add_argument("--max-lag", type=int, metavar="N", help="rounds that the chain may lag (default: 512)")
     parser.add_argument("--size", type=int, metavar="N", help="about how many baskets the members hold together")
     options.add_attributes(parser, items=True)
+    options.add_encoding(parser)
     options.add_settings(parser)
     options.add_chain(parser, key="coordinates and pays", registry=True)
 

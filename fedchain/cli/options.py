@@ -1,6 +1,6 @@
 """Flags that several commands share, and the API arguments that they become."""
 
-from argparse import ArgumentParser, BooleanOptionalAction, Namespace
+from argparse import ArgumentParser, BooleanOptionalAction, Namespace, _ActionsContainer
 from dataclasses import fields
 from typing import Any
 
@@ -29,10 +29,14 @@ def add_columns(parser: ArgumentParser) -> None:
     group.add_argument("--time-column", metavar="C", help="`none` treats each customer's items as a set")
     group.add_argument("--quantity-column", metavar="C", help="rows not above 0 are returns; `none` keeps them")
     group.add_argument("--date-order", choices=("day-first", "month-first"))
-    group.add_argument("--encoding", metavar="NAME", help="such as utf-8, cp1252 or gb18030")
+    add_encoding(group)
     group.add_argument("--delimiter", metavar="CHAR")
     group.add_argument("--header", action=BooleanOptionalAction, help="whether the table has a header row")
     group.add_argument("--sheet", metavar="NAME", help="of a workbook")
+
+
+def add_encoding(parser: _ActionsContainer) -> None:
+    parser.add_argument("--encoding", metavar="NAME", help="of every text table, such as utf-8, cp1252 or gb18030")
 
 
 def add_attributes(parser: ArgumentParser, *, items: bool = False, customers: bool = False) -> None:

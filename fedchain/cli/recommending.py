@@ -32,6 +32,7 @@ def add_commands(root: Parser) -> None:
     parser = root.command("similar", similar, "verify a model, then find the items nearest to others")
     parser.add_argument("--item", dest="like", action="append", metavar="ID", help="an item (default: every one)")
     _add_serving(parser, customers=False)
+    options.add_encoding(parser)
 
     parser = root.command("evaluate", evaluate, "measure what joining gains, on each customer's last basket")
     parser.add_argument("data", metavar="DATA", help="purchases, as for `train`")
@@ -68,7 +69,9 @@ def recommend(args: Namespace, console: Console) -> int:
 
     model, lists = _serving(args)
     known = model.bind(args.history, customers=args.customers, columns=options.columns(args))
-    users = [*(args.user or ()), *read_ids(args.users, kind="user")] if args.users else args.user
+    users = (
+        [*(args.user or ()), *read_ids(args.users, kind="user", encoding=args.encoding)] if args.users else args.user
+    )
     _note_unknown(console, [user for user in users or () if user not in known], "customers, who get a general answer")
     return _show(known.recommend(users, k=args.k, new_only=args.new_only, **lists), model, args, console)
 
@@ -126,7 +129,11 @@ def _serving(args: Namespace) -> tuple[fedchain.Recommender, dict[str, Any]]:
     if args.output:
         output_form(Path(args.output))
         _require_writable(args)
-    lists = {name: read_ids(file, kind="item") for name in ("allow", "deny") if (file := getattr(args, name))}
+    lists = {
+        name: read_ids(file, kind="item", encoding=args.encoding)
+        for name in ("allow", "deny")
+        if (file := getattr(args, name))
+    }
     model = fedchain.Recommender.load(args.model, run=args.run, **options.chain(args))
     if args.new_items:
         model = model.with_new_items(args.new_items, columns=options.columns(args), encoders=options.encoders(args))

@@ -12,7 +12,7 @@ from fedchain.tables.columns import fold
 
 
 def read_items(source: Source, columns: Columns) -> Attributes:
-    items = read_attributes(source, kind="item", id_column=columns.items_id)
+    items = read_attributes(source, kind="item", id_column=columns.items_id, encoding=columns.encoding)
     # Items' attributes are published, and the file may be the orders themselves.
     private = {fold(name) for name in (columns.user, columns.terminal) if name and not name.isdecimal()}
     _tell("Items", items.notes)
@@ -20,7 +20,7 @@ def read_items(source: Source, columns: Columns) -> Attributes:
 
 
 def read_customers(source: Source, columns: Columns) -> Attributes:
-    customers = read_attributes(source, kind="user", id_column=columns.customers_id)
+    customers = read_attributes(source, kind="user", id_column=columns.customers_id, encoding=columns.encoding)
     _tell("Customers", customers.notes)
     if not customers.columns:
         raise InputError("--customers has ids and nothing else. Add columns that describe them, or leave it out.")
@@ -41,7 +41,7 @@ def read_traits(source: Source | None, columns: Columns, users: list[str]) -> Ba
 def read_purchases(
     data: Source, columns: Columns, catalogue: list[str] | None, item_map: Source | None = None
 ) -> Interactions:
-    codes = None if item_map is None else read_item_map(item_map)
+    codes = None if item_map is None else read_item_map(item_map, encoding=columns.encoding)
     rows = read_interactions(data, columns, catalogue=catalogue, item_map=codes)
     if not rows.users:
         raise InputError("None of these purchases is of an item in the catalogue. Check --item-column or --item-map.")

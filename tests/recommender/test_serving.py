@@ -99,7 +99,7 @@ def test_the_command_exports_csv_and_parquet(described, tmp_path):
 
 def test_the_commands_print_titles_as_plain_text_and_name_what_is_unknown(described, tmp_path):
     (tmp_path / "new.csv").write_text("sku,title\nx,Fine tea \x1b[31m\n")
-    common = [described.path, "--home", described.home]
+    common = [described.path, "--home", described.home, "--encoding", "utf-8"]
     done = cli("similar", *common, "--item", "tea-1", "--item", "nope", "--new-items", tmp_path / "new.csv", "-k", 50)
     assert (done.code, "\x1b" in done.out, "\\x1b[31m" in done.out, "'nope'" in done.err) == (0, False, True, True)
     assert cli("similar", *common, "--item", "nope").code == 2
