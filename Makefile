@@ -7,7 +7,7 @@ PYTEST := $(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist loadscope
 NODE_TOOLS := $(if $(shell command -v npm),node_modules/.installed)
 SEAWEEDFS := $(if $(shell command -v weed),,$(if $(shell command -v micromamba),.tools/seaweedfs/bin/weed))
 
-.PHONY: demo test test-slow test-all lint contracts artefact
+.PHONY: demo test test-slow test-all lint contracts artefact bench
 
 demo: .venv/.installed
 	$(BIN)/fedchain demo
@@ -36,6 +36,10 @@ contracts: node_modules/.installed .tools/slither/bin/slither
 artefact: .venv/.dev node_modules/.installed
 	$(BIN)/python scripts/build_contract.py
 
+# make bench ARGS="--data DIR --json rounds"
+bench: .venv/.dev .tools/peers/.installed $(NODE_TOOLS)
+	@$(BIN)/python benchmarks/speed.py --peers .tools/peers/bin/python $(ARGS)
+
 .venv/.installed: pyproject.toml constraints.txt
 	test -x $(BIN)/pip || $(PYTHON) -m venv .venv
 	$(PIP) --editable .
@@ -47,6 +51,11 @@ artefact: .venv/.dev node_modules/.installed
 
 node_modules/.installed: package-lock.json
 	npm ci --no-audit --no-fund
+	touch $@
+
+.tools/peers/.installed: benchmarks/peers/requirements.txt
+	$(PYTHON) -m venv .tools/peers
+	.tools/peers/bin/pip install --quiet --requirement $<
 	touch $@
 
 # slither holds web3 below version 8, so it has a venv of its own.

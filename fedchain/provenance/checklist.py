@@ -11,7 +11,7 @@ from fedchain.protocol.checks import Broken, CannotTell, Check, Finding, Verdict
 from fedchain.protocol.run import Run
 
 SIMULATED = "This is a simulated run: one party held every key, so its witnesses are not independent."
-EMBEDDED = "It is on the embedded chain, which is for trials: whoever holds that file can rewrite it."
+EMBEDDED = "The run is on the embedded chain, which is for trials: whoever holds that file can rewrite it."
 
 
 class Checklist:

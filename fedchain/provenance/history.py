@@ -103,7 +103,7 @@ def describe(run: Run, snapshot: Snapshot, access: Access) -> RunHistory:
         members=members(run),
         witnesses=[
             WitnessStatus(party.name, party.address, bool(standing.signers >> i & 1))
-            for i, party in enumerate(manifest.witnesses)
+            for i, party in sorted(enumerate(manifest.witnesses), key=lambda pair: pair[1].name)
         ],
         threshold=manifest.threshold,
         settings=settings(run),

@@ -1,0 +1,48 @@
+"""Time fedchain beside its peers. `make bench` sets up and runs this; docs/performance.md has the method."""
+
+import argparse
+import json
+import sys
+from dataclasses import asdict
+from pathlib import Path
+
+from suites import commands, parties, race, recommending, rounds, scale, serving
+from suites.figures import Bench, Skipped
+from trials import scratch
+
+SUITES = {
+    "rounds": rounds.rounds,
+    "parties": parties.parties,
+    "commands": commands.commands,
+    "audit": commands.audit,
+    "recommending": recommending.recommending,
+    "serving": serving.serving,
+    "scale": scale.scale,
+    "crowd": scale.crowd,
+    "race": race.race,
+}
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("suites", nargs="*", metavar="SUITE", help=f"default: all of {', '.join(SUITES)}")
+    parser.add_argument("--data", type=Path, help="the public data sets, laid out as docs/quality.md says")
+    parser.add_argument("--peers", type=Path, help="the Python of a venv with benchmarks/peers/requirements.txt")
+    parser.add_argument("--store", help="an s3:// URL for the parties suite (default: a folder)")
+    parser.add_argument("--json", action="store_true", help="print a line of JSON for each figure")
+    args = parser.parse_args()
+    if unknown := set(args.suites) - set(SUITES):
+        parser.error(f"there is no suite {min(unknown)}")
+    for name in args.suites or SUITES:
+        with scratch() as folder:
+            try:
+                for figure in SUITES[name](Bench(folder, args.data, args.peers, args.store)):
+                    print(
+                        json.dumps({"suite": name} | asdict(figure)) if args.json else f"{name:13}{figure}", flush=True
+                    )
+            except Skipped as reason:
+                print(f"Skipped the rest of {name}: {reason}", file=sys.stderr)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,119 @@
+"""Every command and its API call on a small and a large generated shop, and the audit of a real run."""
+
+import hashlib
+import os
+import runpy
+from collections.abc import Callable, Iterator
+from functools import partial
+from statistics import median
+
+import fedchain
+from fedchain.protocol.run import Run
+from suites.figures import ROOT, Bench, Figure, folder_bytes, seconds_of
+from suites.rounds import Clock
+from suites.trivial import Quadratic, no_batch
+
+SHOPS = {"small": (3_000, 300, 150), "large": (700_000, 35_000, 7_000)}
+"""Rows, customers and items."""
+
+
+def commands(bench: Bench) -> Iterator[Figure]:
+    os.environ["FEDCHAIN_HOME"] = str(bench.home)
+    yield Figure("--help", median(bench.fedchain("--help").seconds for _ in range(9)), "s", at_most=0.2)
+    yield Figure("demo", bench.fedchain("demo", "--out", "demo").seconds, "s", at_most=30)
+    yield from _both(bench, "", ("deploy",), fedchain.deploy)
+    for size, shape in SHOPS.items():
+        yield from _one_shop(bench, size, shape)
+    yield from _among_parties(bench)
+
+    settings, out = fedchain.Settings(rounds=1), bench.folder / "100MB"
+    model = fedchain.train_module(Quadratic(25_000_000), Quadratic.loss, [no_batch] * 3, out, settings=settings).model
+    yield Figure(
+        "verify, 100 MB model", median(bench.fedchain("verify", model).seconds for _ in range(7)), "s", at_most=1.5
+    )
+    yield Figure("verify, 100 MB model, API", seconds_of(partial(fedchain.verify, model), 3), "s")
+
+
+def _both(bench: Bench, size: str, command: tuple[object, ...], call: Callable[[], object]) -> Iterator[Figure]:
+    """The command in a new process, and then the call in this one, whose imports are done."""
+    name = ", ".join(filter(None, (str(command[0]), size)))
+    yield Figure(name, bench.fedchain(*command).seconds, "s")
+    yield Figure(f"{name}, API", seconds_of(call), "s")
+
+
+def _one_shop(bench: Bench, size: str, shape: tuple[int, int, int]) -> Iterator[Figure]:
+    orders, out, settings = bench.orders(*shape), bench.folder / size, fedchain.Settings(rounds=50)
+    model, store, load = out / "model", out / "store", fedchain.Recommender.load
+    calls: dict[tuple[object, ...], Callable[[], object]] = {
+        ("train", orders, "--out", out, "--rounds", 50): partial(
+            fedchain.train, orders, f"{out}-api", settings=settings
+        ),
+        ("verify", model): partial(fedchain.verify, model),
+        ("audit", store): partial(fedchain.audit, store),
+        ("report", store): partial(fedchain.report, store, bench.folder / "report.html"),
+        ("runs", model): partial(fedchain.history, model),
+        ("recommend", model, "--history", orders, "--output", "all.csv"): lambda: (
+            load(model).recommend(orders).write(bench.folder / "all.csv")
+        ),
+        ("similar", model, "--output", "all.csv"): lambda: load(model).similar().write(bench.folder / "all.csv"),
+        ("evaluate", orders, "--model", model, "--baselines", "popularity"): lambda: fedchain.evaluate(
+            orders, model=load(model), baselines=["popularity"]
+        ),
+        ("witness", model): partial(fedchain.witness, model),
+        ("dispute", model, "--round", 1, "--reason", "bad-record", "--party", "terminal-01"): partial(
+            fedchain.dispute, model, round=1, reason="bad-record", party="terminal-02"
+        ),
+        ("revoke", model, "--yes"): partial(fedchain.revoke, f"{out}-api/model"),
+    }
+    for command, call in calls.items():
+        yield from _both(bench, size, command, call)
+
+
+def _among_parties(bench: Bench) -> Iterator[Figure]:
+    homes = [bench.folder / name for name in "abc"]
+    cards = [f"{home}.card" for home in homes]
+    keygen = ("keygen", "--name", "a", "--output", cards[0], "--home", homes[0])
+    yield from _both(bench, "", keygen, partial(fedchain.keygen, "b", cards[1], home=homes[1]))
+    fedchain.keygen("c", cards[2], home=homes[2])
+    with runpy.run_path(str(ROOT / "scripts/local_federation.py"))["local_node"]() as rpc:
+        home, store = bench.folder / "opener", bench.folder / "shared"
+        fedchain.deploy(home=home, rpc=rpc)
+        for size, shape in SHOPS.items():
+            items = bench.folder / f"orders-{shape[0]}.csv"
+            command = ("open", "--items", items, "--members", *cards, "--store", store, "--home", home)
+            yield from _both(
+                bench, size, command, partial(fedchain.open_run, items=items, members=cards, store=store, home=home)
+            )
+
+
+def audit(bench: Bench) -> Iterator[Figure]:
+    """Of the default run on MovieLens-1M, with that run's traffic in both vote modes."""
+    for votes in ("masked", "open"):
+        out, clock = bench.folder / votes, Clock()
+        settings = fedchain.Settings(votes="masked" if votes == "masked" else "open")
+        trained = fedchain.train(
+            bench.data / "ml-1m/interactions.csv.gz", out, settings=settings, home=bench.home, progress=clock
+        )
+        run, count = Run((out / "model/manifest.json").read_bytes()), len(list(out.glob("store/*/*/votes/*")))
+        sent = folder_bytes(out, "store/*/0x*/*/*")
+        yield Figure(
+            f"{votes}: bits a parameter in a vote",
+            8 * folder_bytes(out, "store/*/*/votes/*") / count / run.parameters,
+            "bits",
+        )
+        yield Figure(f"{votes}: up, for a terminal's turn ({run.parameters:,} parameters)", sent / count / 1e3, "kB")
+        down = folder_bytes(out, "store/*/*/votes/*") + folder_bytes(out, "store/*/*/records/*")
+        yield Figure(f"{votes}: down, for each party and round", down / trained.rounds / 1e3, "kB")
+        yield Figure(f"{votes}: the store, {trained.rounds} rounds", folder_bytes(out / "store") / 1e6, "MB")
+
+        auditing = seconds_of(lambda: fedchain.audit(out / "store", home=bench.home).require(), 3)  # noqa: B023
+        training = clock.ends[trained.rounds] - clock.ends[0]
+        yield Figure(f"{votes}: the rounds of training", training, "s")
+        yield Figure(f"{votes}: audit, past start-up", auditing, "s")
+        if votes == "masked":
+            block = os.urandom(run.parameters)
+            hashing = seconds_of(lambda: [hashlib.sha256(block) for _ in range(count + 4 * trained.rounds)], 3)  # noqa: B023
+            yield Figure("training over audit", training / auditing, "times", at_least=20)
+            yield Figure(
+                "audit over SHA-256 of the votes and each round's weights", auditing / hashing, "times", at_most=4
+            )

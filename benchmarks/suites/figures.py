@@ -1,0 +1,119 @@
+"""What the suites share: a measured figure, a timed process, and generated orders."""
+
+import json
+import os
+import shutil
+import subprocess
+import sys
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+from statistics import median
+from typing import Any
+
+import numpy as np
+
+from fedchain.tables import write_table
+
+ROOT = Path(__file__).resolve().parents[2]
+_QUIET = {
+    "FLWR_TELEMETRY_ENABLED": "0",
+    "FLWR_DISABLE_UPDATE_CHECK": "1",
+    "FLWR_DISABLE_RUNTIME_DEPENDENCY_INSTALLATION": "1",
+    "RAY_USAGE_STATS_ENABLED": "0",
+}
+
+
+class Skipped(Exception):
+    """A suite lacks something that the user did not give."""
+
+
+@dataclass(frozen=True)
+class Figure:
+    name: str
+    value: float
+    unit: str
+    at_most: float | None = None
+    at_least: float | None = None
+
+    def __str__(self) -> str:
+        text = f"{self.name:78}{self.value:10.4g} {self.unit:8}"
+        if self.at_most is not None:
+            return f"{text}at most {self.at_most:g}: {'met' if self.value <= self.at_most else 'MISSED'}"
+        if self.at_least is not None:
+            return f"{text}at least {self.at_least:g}: {'met' if self.value >= self.at_least else 'MISSED'}"
+        return text.rstrip()
+
+
+@dataclass(frozen=True)
+class Ran:
+    seconds: float
+    gigabytes: float
+    """Peak resident memory."""
+    out: str
+
+
+@dataclass(frozen=True)
+class Bench:
+    folder: Path
+    data_folder: Path | None
+    peers: Path | None
+    store: str | None
+
+    @property
+    def home(self) -> Path:
+        return self.folder / "home"
+
+    @property
+    def data(self) -> Path:
+        if self.data_folder is None:
+            raise Skipped("give --data")
+        return self.data_folder.absolute()
+
+    def run(self, *command: object) -> Ran:
+        """A process's wall time, from its start to its exit, and its peak memory."""
+        environment = os.environ | _QUIET | {"FEDCHAIN_HOME": str(self.home), "PYTHONPATH": str(ROOT / "benchmarks")}
+        out, err = self.folder / "stdout", self.folder / "stderr"
+        with out.open("w") as stdout, err.open("w") as stderr:
+            began = time.perf_counter()
+            process = subprocess.Popen(
+                list(map(str, command)), cwd=self.folder, env=environment, stdout=stdout, stderr=stderr
+            )
+            _, status, usage = os.wait4(process.pid, 0)
+            seconds, process.returncode = time.perf_counter() - began, status
+        if status:
+            raise SystemExit(f"{command} failed:\n{err.read_text()[-3000:]}")
+        return Ran(seconds, usage.ru_maxrss * (1 if sys.platform == "darwin" else 1024) / 1e9, out.read_text())
+
+    def fedchain(self, *arguments: object) -> Ran:
+        return self.run(sys.executable, "-m", "fedchain", *arguments)
+
+    def peer(self, script: str, *arguments: object) -> Any:
+        """What a peer's script prints last. Ray opens ports and asks cloud addresses, so it gets loopback alone."""
+        if self.peers is None or shutil.which("unshare") is None:
+            raise Skipped("the peers need --peers, and Linux's unshare")
+        alone = ("unshare", "--map-root-user", "--net", "sh", "-c", 'ip link set lo up && exec "$@"', "-")
+        ran = self.run(*alone, self.peers.absolute(), ROOT / "benchmarks/peers" / script, *arguments)
+        return json.loads(ran.out.splitlines()[-1])
+
+    def orders(self, rows: int, customers: int, items: int) -> Path:
+        """Generated purchases, one a basket. Every item occurs, and popularity falls with the root of the rank."""
+        rng, path = np.random.default_rng(rows), self.folder / f"orders-{rows}.csv"
+        item = np.append(np.arange(items), (rng.random(rows - items) ** 2 * items).astype(np.int64))
+        write_table(path, {"user_id": np.arange(rows) % customers, "item_id": item, "position": rng.permutation(rows)})
+        return path
+
+
+def seconds_of(action: Callable[[], object], repeats: int = 1) -> float:
+    """The median."""
+    times = []
+    for _ in range(repeats):
+        began = time.perf_counter()
+        action()
+        times.append(time.perf_counter() - began)
+    return median(times)
+
+
+def folder_bytes(folder: Path, pattern: str = "**/*") -> int:
+    return sum(path.stat().st_size for path in folder.glob(pattern) if path.is_file())

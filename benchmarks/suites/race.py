@@ -1,0 +1,45 @@
+"""From a file to NDCG@10 of 0.15 on MovieLens-1M: ten masked terminals against RecTools' SASRec on pooled data."""
+
+from collections.abc import Iterator
+from pathlib import Path
+
+import numpy as np
+from trials import purchases
+
+import fedchain
+from fedchain.recommender.comparison import Trial
+from fedchain.recommender.evaluation import hold_out
+from fedchain.recommender.ranking import Ranker
+from fedchain.tables import write_table
+from suites.figures import Bench, Figure
+
+GOAL = 0.15
+SHORT = ("--rounds", 120)
+
+
+def movielens(bench: Bench) -> Path:
+    """Write the training rows, the held-out last items and the catalogue, and return the first."""
+    holdout = hold_out(purchases(bench.data, "ml-1m"))
+    past, orders = holdout.past, bench.folder / "past.csv"
+    users, items = np.array(past.users, object), np.array(past.items, object)
+    assert past.time is not None
+    write_table(orders, {"user_id": users[past.user], "item_id": items[past.item], "position": past.time})
+    write_table(bench.folder / "last.csv", {"user_id": users[holdout.user], "item_id": items[holdout.item]})
+    write_table(bench.folder / "items.csv", {"item_id": items})
+    return orders
+
+
+def ndcg(bench: Bench, model: Path) -> float:
+    ranker = Ranker(fedchain.Recommender.load(model, home=bench.home).network)
+    return Trial(hold_out(purchases(bench.data, "ml-1m")), None).measure("", ranker).new_items.ndcg
+
+
+def race(bench: Bench) -> Iterator[Figure]:
+    orders = movielens(bench)
+    ours = bench.fedchain("train", orders, "--items", "items.csv", "--out", "out", *SHORT).seconds
+    yield Figure(f"fedchain train {' '.join(map(str, SHORT))}, the whole command", ours, "s")
+    yield Figure("its NDCG@10", ndcg(bench, bench.folder / "out/model"), "", at_least=GOAL)
+    theirs = bench.peer("rectools_sasrec.py", orders, "last.csv", GOAL)
+    yield Figure(f"RecTools SASRec, {theirs['epochs']} epochs, less the time to evaluate them", theirs["seconds"], "s")
+    yield Figure("its NDCG@10", theirs["ndcg"], "")
+    yield Figure("RecTools over fedchain", theirs["seconds"] / ours, "times", at_least=10)

@@ -1,0 +1,74 @@
+"""The service under a steady load, from a client on the same machine."""
+
+import asyncio
+import json
+import random
+import subprocess
+import sys
+import time
+from collections.abc import Iterator
+
+import aiohttp
+import numpy as np
+
+from suites.figures import Bench, Figure
+from suites.recommending import trained_on
+
+RATE, SECONDS, ITEMS = 500, 60, 10_000
+
+
+def serving(bench: Bench) -> Iterator[Figure]:
+    orders, model = trained_on(bench, 10_000, ITEMS)
+    command = [
+        sys.executable,
+        "-m",
+        "fedchain",
+        "serve",
+        model,
+        "--history",
+        orders,
+        "--home",
+        bench.home,
+        "--port",
+        0,
+        "--json",
+    ]
+    with subprocess.Popen(list(map(str, command)), stdout=subprocess.PIPE, stderr=subprocess.DEVNULL) as server:
+        try:
+            assert server.stdout is not None
+            latencies = np.array(asyncio.run(_load(json.loads(server.stdout.readline())["url"])))
+        finally:
+            server.terminate()
+    yield Figure(
+        f"errors in {RATE * SECONDS:,} requests at {RATE} a second", np.isinf(latencies).sum().item(), "", at_most=0
+    )
+    yield Figure("median latency", 1e3 * float(np.median(latencies)), "ms")
+    yield Figure("99th percentile", 1e3 * float(np.percentile(latencies, 99)), "ms", at_most=50)
+
+
+async def _load(url: str) -> list[float]:
+    """Requests leave on schedule whatever the answers do, and each is timed from when it was due."""
+    chance, latencies = random.Random(0), list[float]()
+
+    async def ask(session: aiohttp.ClientSession, number: int, due: float) -> None:
+        if number % 2:
+            request = session.get("/recommendations", params={"user": chance.randrange(10_000)})
+        else:
+            request = session.post("/recommendations", json={"history": chance.sample(range(ITEMS), 20)})
+        try:
+            async with request as response:
+                whole = response.status == 200 and len((await response.json())["items"]) == 10
+        except aiohttp.ClientError:
+            whole = False
+        latencies.append(time.perf_counter() - due if whole else np.inf)
+
+    async with aiohttp.ClientSession(url) as session:
+        async with session.get("/health") as ready:
+            ready.raise_for_status()
+        began = time.perf_counter()
+        async with asyncio.TaskGroup() as requests:
+            for number in range(RATE * SECONDS):
+                due = began + number / RATE
+                await asyncio.sleep(due - time.perf_counter())
+                requests.create_task(ask(session, number, due))
+    return latencies
