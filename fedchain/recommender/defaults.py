@@ -9,7 +9,7 @@ from fedchain.recommender.baskets import Baskets
 from fedchain.recommender.design import Config
 
 PASSES = 13
-"""Over the data, where `MOST_EXAMPLES` allows."""
+"""Over the data, where `MOST_EXAMPLES` allows. Large baskets get a few more, as each pass sees a part of them."""
 MOST_EXAMPLES = 6_000_000
 """About a minute and a half on two cores."""
 LONG_RUN = 16_000_000
@@ -47,12 +47,12 @@ def choose(settings: Settings, size: Size, *, traits: bool) -> tuple[Settings, C
     """Fill in what the user left open. A round is the same work whatever `--rounds` is, so more train longer."""
     voters = voters_of(size.terminals, settings)
     # With few baskets an item and several passes, a model learns them by heart unless it is held back.
-    risk = min(0.82 - 0.135 * math.log(size.baskets / size.items), 0.5) * min(MOST_EXAMPLES / size.baskets / 4, 1)
+    risk = min(0.82 - 0.135 * math.log(size.baskets / size.items), 0.45) * min(MOST_EXAMPLES / size.baskets / 4, 1)
     dropout = max(round(20 * risk), 1) / 20
     usual_batch = _within(size.baskets / 128, 32, 1024)
     batch = settings.batch_size or _power_of_two(max(usual_batch * min(USUAL_VOTERS / voters, 1) ** 0.5, 16))
 
-    steps = min(PASSES * size.baskets, MOST_EXAMPLES) / (voters * batch)
+    steps = min(PASSES * size.basket_size**0.1 * size.baskets, MOST_EXAMPLES) / (voters * batch)
     most_rounds = _within(STORE_BYTES / (voters * size.items * 32), *ROUNDS)
     local_steps = settings.local_steps or min(math.ceil(steps / most_rounds), 16)
     rounds = 50 * round(_within(steps / local_steps, ROUNDS[0], most_rounds) / 50)
@@ -67,7 +67,7 @@ def choose(settings: Settings, size: Size, *, traits: bool) -> tuple[Settings, C
     long_run = examples >= LONG_RUN and size.baskets >= 100 * size.items
     dropout += 0.15 * long_run
     # The log of what weight decay alone would divide the weights by, over the whole run.
-    shrinkage = min(2 * dropout * examples / (PASSES * size.baskets), 1) / math.sqrt(size.basket_size)
+    shrinkage = min(2 * dropout * examples / (PASSES * size.baskets), 1) / size.basket_size**0.75
     decay = 2 * shrinkage / (max(settings.rounds or rounds, ROUNDS[0]) * lr)
     return settings.with_defaults(weight_decay=round(decay, 3)), Config(
         model="history-encoder",

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from fedchain.recommender.attributes import Bags
-from fedchain.recommender.baskets import Baskets, Floats, Indices, Repeats, Windows
+from fedchain.recommender.baskets import Baskets, Floats, Histories, Indices, Repeats, Windows
 from fedchain.recommender.design import Design
 from fedchain.recommender.network import MEMORY, Network
 
@@ -58,6 +58,8 @@ class LocalLoss:
         recalled = rng.random(len(end), np.float32) > (0.02 if self._traits is None else 0.12)
         traits = None if self._traits is None else self._traits.take(np.where(rng.random(len(end)) > 0.2, owner, -1))
         histories = baskets.histories(windows, MEMORY)
+        if self._own.timed and len(self._own.item) > len(self._own):
+            histories = _thinned(histories, 1.25 * self._dropout, rng)
         used, places = np.unique(np.concatenate((histories.item, bought, negatives)), return_inverse=True)
         past, targets = np.split(places, [len(histories.item)])
         histories = replace(histories, item=past, depth=histories.depth * recalled.reshape(histories.depth.shape))
@@ -128,6 +130,13 @@ def _surprise(network: Network, scores: Tensor, moment: Indices, rivals: Tensor)
     lead = (scores - network.pick(rivals, moment)).double()
     basket = lead.new_zeros(len(rivals)).index_add(0, network.tensor(moment), lead.clamp(max=600).exp())
     return (network.pick(basket.log1p(), moment) - lead).float()
+
+
+def _thinned(histories: Histories, rate: float, rng: np.random.Generator) -> Histories:
+    """Leave purchases out of the larger baskets, which would otherwise tell whose history it is."""
+    sizes = np.bincount(histories.slot)[histories.slot]
+    kept = rng.random(len(sizes), np.float32) >= rate * (1 - 1 / sizes)
+    return replace(histories, slot=histories.slot[kept], item=histories.item[kept])
 
 
 def _dropped(rate: float, rng: np.random.Generator, values: Tensor) -> Tensor:

@@ -50,7 +50,9 @@ def _load(name: str, flag: str, preparer: str, takes: str) -> tuple[Any, Any]:
     try:
         import transformers
     except ImportError as error:
-        raise InputError(f"{flag} needs an extra. Get it with: pip install 'fedchain[pretrained]'") from error
+        raise InputError(
+            f'{flag} needs transformers. Install fedchain with its extra: pip install ".[pretrained]".'
+        ) from error
     try:
         # Weights come as safetensors alone, and a model's own code is never run. One that lacks a layer gets a
         # random one, which the seed makes the same each time.
