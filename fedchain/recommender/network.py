@@ -1,7 +1,8 @@
 """The model: it encodes a customer's history and attributes into a vector, and scores items against that."""
 
 from collections.abc import Callable
-from typing import Any
+from functools import lru_cache
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -23,13 +24,25 @@ HABIT = 0.6
 # sums many weights into each output, and diverges at the pace that item vectors need.
 _DENSE, _LENGTH, _REPEAT, _LOYALTY, _CONTENT, _TRAITS = 0.15, 0.1, 2.0, 0.3, 0.5, 0.2
 
+_FADING = np.array(DECAYS)[:, None] ** np.arange(MEMORY)
+_FADING[_FADING < 1e-4] = 0  # Their products would be subnormal numbers, which are slow.
+_UNIT = np.pad((_FADING**2).cumsum(1) ** -0.5, ((0, 0), (1, 0))).T.astype(np.float32)
+"""For a history of each depth, what brings each view to a steady scale."""
+
+
+class Layers(NamedTuple):
+    """The dense layers as they are applied. The last three are a bias and a weight each."""
+
+    mix: Tensor
+    gate: tuple[Tensor, Tensor]
+    up: tuple[Tensor, Tensor]
+    down: tuple[Tensor, Tensor]
+
 
 class Network(nn.Module):
     """It has no per-customer parameters, so the chain covers all of it and a new customer is served at once."""
 
     features: Tensor | None
-    _fading: Tensor
-    _unit: Tensor
 
     def __init__(self, items: int, dimensions: int, features: Floats | None, trait_buckets: int, seed: int) -> None:
         super().__init__()
@@ -55,13 +68,7 @@ class Network(nn.Module):
         self.repeat_customer = nn.Parameter(torch.zeros(dimensions))
         self.content = None if features is None else nn.Parameter(torch.zeros(features.shape[1], dimensions))
         self.traits = nn.Parameter(torch.zeros(trait_buckets, dimensions)) if trait_buckets else None
-
-        fading = np.array(DECAYS)[:, None] ** np.arange(MEMORY)
-        fading[fading < 1e-4] = 0  # Their products would be subnormal numbers, which are slow.
-        unit = np.pad((fading**2).cumsum(1) ** -0.5, ((0, 0), (1, 0)))
-        for name, table in (("_fading", fading.T), ("_unit", unit.T), ("features", features)):
-            constant = None if table is None else torch.from_numpy(np.ascontiguousarray(table, np.float32))
-            self.register_buffer(name, constant, persistent=False)
+        self.register_buffer("features", None if features is None else torch.from_numpy(features), persistent=False)
 
     def tensor(self, array: NDArray[Any]) -> Tensor:
         return torch.from_numpy(array).to(self.items.device)
@@ -77,25 +84,34 @@ class Network(nn.Module):
             return own
         return torch.addmm(own, self.pick(self.features, items), self.content, alpha=_CONTENT)
 
+    def layers(self) -> Layers:
+        # Each view also passes straight through, channel by channel, at full pace.
+        mix = self.mix * _DENSE + torch.diag_embed(self.views).flatten(0, 1)
+        pairs = (self.gate_bias, self.gate), (self.up_bias, self.up), (self.down_bias, self.down)
+        return Layers(mix, *((bias * _DENSE, weight * _DENSE) for bias, weight in pairs))
+
     def customers(
         self,
         histories: Histories,
         vectors: Tensor,
         traits: Bags | None = None,
         dropout: Callable[[Tensor], Tensor] | None = None,
+        layers: Layers | None = None,
     ) -> Tensor:
-        """A vector for each moment. The histories' items are rows of `vectors`, and `traits` has a row a moment."""
+        """A vector for each moment. The histories' items are rows of `vectors`, and `traits` has a row a moment.
+
+        Once training is over, `layers` can be worked out once and passed in.
+        """
         views = self._views(histories, vectors)
         views = dropout(views) if dropout else views
         lengths = np.frexp(histories.depth.ravel())[1].astype(np.int64)
-        # Each view also passes straight through, channel by channel, at full pace.
-        mix = self.mix * _DENSE + torch.diag_embed(self.views).flatten(0, 1)
+        mix, gate, up, down = layers or self.layers()
         state = torch.addmm(self.pick(self.lengths, lengths), views, mix, beta=_LENGTH)
         if traits is not None and self.traits is not None:
             buckets = traits.keys % len(self.traits)
             state = state.add(self._sums(self.traits, buckets, traits.starts[:-1], traits.weights), alpha=_TRAITS)
-        gated = functional.silu(_dense(state, self.gate, self.gate_bias)) * _dense(state, self.up, self.up_bias)
-        customers: Tensor = self.norm(state + _dense(gated, self.down, self.down_bias))
+        gated = functional.silu(gate[0].addmm(state, gate[1])) * up[0].addmm(state, up[1])
+        customers: Tensor = self.norm(state + down[0].addmm(gated, down[1]))
         return customers
 
     def repeat_bonus(
@@ -117,12 +133,10 @@ class Network(nn.Module):
         weights = sizes[histories.slot].astype(np.float32) ** -0.5
         baskets = self._sums(vectors, histories.item, np.cumsum(sizes) - sizes, weights).view(windows, slots, -1)
 
-        age = np.arange(slots - length, slots)[:, None] - np.arange(slots)
-        own = ((age >= 0) & (age < histories.depth[..., None])).astype(np.float32)
-        fading = self._fading[self.tensor(age.clip(0, MEMORY - 1))].transpose(1, 2).contiguous()
-        unit = self.pick(self._unit, histories.depth.ravel()).view(windows, length, -1, 1)
-        mixing = (self.tensor(own)[:, :, None] * fading).mul_(unit).view(windows, -1, slots)
-        return torch.bmm(mixing, baskets).view(windows * length, -1)
+        age, fading = _ages(slots, length)
+        mixing = (age < histories.depth[..., None]).astype(np.float32)[:, :, None] * fading
+        mixing *= _UNIT[histories.depth][..., None]
+        return torch.bmm(self.tensor(mixing).view(windows, -1, slots), baskets).view(windows * length, -1)
 
     def _sums(self, table: Tensor, rows: Indices, offsets: Indices, weights: Floats) -> Tensor:
         return functional.embedding_bag(
@@ -130,5 +144,9 @@ class Network(nn.Module):
         )
 
 
-def _dense(inputs: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
-    return torch.addmm(bias * _DENSE, inputs, weight * _DENSE)
+@lru_cache(256)
+def _ages(slots: int, length: int) -> tuple[Indices, Floats]:
+    """For each moment of a window, the age of each slot, and its weight in each view: 0 if it is yet to come."""
+    age = np.arange(slots - length, slots)[:, None] - np.arange(slots)
+    fading = _FADING[:, age.clip(0, MEMORY - 1)] * (age >= 0)
+    return age, np.ascontiguousarray(fading.swapaxes(0, 1), np.float32)

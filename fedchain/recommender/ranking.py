@@ -35,6 +35,8 @@ class Ranker:
     def __init__(self, network: Network, more_items: Tensor | None = None) -> None:
         """`more_items` are further rows of `item_table`, numbered after the network's own."""
         self._network = network
+        with torch.no_grad():
+            self._layers = network.layers()
         self.table = item_table(network) if more_items is None else torch.cat((item_table(network), more_items))
         self.vectors = self.table[:, :-2].contiguous()
         self._across = self.vectors.T.contiguous()
@@ -43,7 +45,7 @@ class Ranker:
     @torch.inference_mode()
     def __call__(self, baskets: Baskets, users: Users, traits: Bags | None) -> tuple[Tensor, Repeats]:
         now = baskets.now(users)
-        customers = self._network.customers(baskets.histories(now, MEMORY), self.vectors, traits)
+        customers = self._network.customers(baskets.histories(now, MEMORY), self.vectors, traits, layers=self._layers)
         repeats = baskets.repeats(now)
         scores = torch.addmm(self._appeal, customers, self._across)
         cells = torch.from_numpy(repeats.moment * len(self.vectors) + repeats.item)
