@@ -9,7 +9,6 @@ from importlib.resources import files
 from typing import Any, Literal
 
 import zstandard
-from eth_hash.auto import keccak
 from eth_utils.abi import abi_to_signature, get_abi_input_types
 from hexbytes import HexBytes
 from web3 import Web3
@@ -22,7 +21,7 @@ from fedchain.ledger.sender import NotApplied, Sender
 from fedchain.ledger.standing import Anchored, Stage, Standing
 from fedchain.protocol import limits, merkle
 from fedchain.protocol.checks import Broken, CannotTell, Check
-from fedchain.protocol.encoding import Malformed, from_hex, sha256, to_hex
+from fedchain.protocol.encoding import Malformed, from_hex, keccak, sha256, to_hex
 from fedchain.protocol.messages import Dispute, Reason, Signed
 from fedchain.protocol.replay import Anchor
 from fedchain.protocol.run import Run

@@ -4,6 +4,7 @@ import hashlib
 from typing import Annotated, TypeVar
 
 import msgspec
+from eth_hash.backends.pysha3 import keccak256
 from msgspec import Meta
 
 Hash = Annotated[str, Meta(pattern=r"\A0x[0-9a-f]{64}\Z")]
@@ -34,9 +35,14 @@ def sha256(data: bytes | memoryview) -> str:
     return "0x" + hashlib.sha256(data).hexdigest()
 
 
+def keccak(data: bytes) -> bytes:
+    """From the C backend. The one that eth-hash would pick spends far longer on a call than on a short input."""
+    return keccak256(data)
+
+
 def words(*values: int | str) -> bytes:
     """Integers, addresses and hashes, each as one 32-byte word of Ethereum's ABI."""
-    return b"".join(v.to_bytes(32) if isinstance(v, int) else from_hex(v).rjust(32, b"\0") for v in values)
+    return bytes.fromhex("".join([f"{v:064x}" if isinstance(v, int) else v[2:].zfill(64) for v in values]))
 
 
 def encode(value: object) -> bytes:

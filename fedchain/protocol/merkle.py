@@ -2,9 +2,7 @@
 
 from collections.abc import Iterable, Iterator
 
-from eth_hash.auto import keccak
-
-from fedchain.protocol.encoding import from_hex, to_hex
+from fedchain.protocol.encoding import from_hex, keccak, to_hex
 
 
 def root(addresses: Iterable[str]) -> str:

@@ -2,9 +2,8 @@
 
 from enum import IntEnum
 from functools import cache
-from typing import Annotated, ClassVar, Generic, TypeVar
+from typing import Annotated, Any, ClassVar, Generic, TypeVar
 
-from eth_hash.auto import keccak
 from msgspec import Meta
 from msgspec.structs import astuple
 
@@ -16,6 +15,7 @@ from fedchain.protocol.encoding import (
     decode,
     encode,
     from_hex,
+    keccak,
     to_hex,
     words,
 )
@@ -113,7 +113,8 @@ def sign(run: RunRef, signer: Signer, message: M) -> Signed[M]:
 def parse(kind: type[M], line: bytes) -> Signed[M]:
     if not line.endswith(b"\n"):
         raise Malformed("it does not end with a line feed")
-    return decode(line[:-1], Signed[kind])  # type: ignore[valid-type]
+    signed: Signed[M] = decode(line[:-1], _signed_type(kind))
+    return signed
 
 
 def authentic(run: RunRef, kind: type[M], line: bytes | None, address: str) -> Signed[M] | None:
@@ -136,15 +137,20 @@ def digest_of_data(run: RunRef, kind: type[Message], encoded: bytes) -> str:
 
 def encode_data(message: Message) -> bytes:
     """EIP-712's encodeData: one word for each field."""
-    encoded = []
-    for member, value in zip(message.TYPE.partition("(")[2].split(","), astuple(message), strict=True):
-        if "[]" in member:
-            encoded.append(keccak(words(*value)))
-        else:
-            encoded.append(keccak(from_hex(value)) if member.startswith("bytes ") else words(value))
-    return b"".join(encoded)
+    values = list(astuple(message))
+    for i, value in enumerate(values):
+        if isinstance(value, tuple):
+            values[i] = to_hex(keccak(words(*value)))
+    if isinstance(message, Dispute):  # Its evidence is the only field of the dynamic type `bytes`.
+        values[-1] = to_hex(keccak(from_hex(message.evidence)))
+    return words(*values)
 
 
 @cache
 def _type_hash(kind: type[Message]) -> bytes:
     return keccak(kind.TYPE.encode())
+
+
+@cache
+def _signed_type(kind: type[Message]) -> Any:
+    return Signed[kind]  # type: ignore[valid-type]

@@ -4,11 +4,9 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
 
-from eth_hash.auto import keccak
-
 from fedchain.protocol.checks import Broken, CannotTell, Check
 from fedchain.protocol.draw import Rotation, first_draw, next_draw
-from fedchain.protocol.encoding import to_hex, words
+from fedchain.protocol.encoding import keccak, to_hex, words
 from fedchain.protocol.messages import Record, digest
 from fedchain.protocol.run import COORDINATOR, Run
 from fedchain.protocol.tally import Count, VoteFile, check_vote, count_partners

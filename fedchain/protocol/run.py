@@ -5,11 +5,9 @@ from dataclasses import dataclass
 from functools import cached_property
 from itertools import accumulate, pairwise
 
-from eth_hash.auto import keccak
-
 from fedchain.errors import InputError
 from fedchain.protocol import merkle
-from fedchain.protocol.encoding import ZERO_HASH, sha256, to_hex, words
+from fedchain.protocol.encoding import ZERO_HASH, keccak, sha256, to_hex, words
 from fedchain.protocol.manifest import RUN_PATTERN, Manifest, decode_manifest
 
 COORDINATOR = "coordinator"

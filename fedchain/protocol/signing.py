@@ -1,9 +1,10 @@
 """secp256k1 keys and signatures, in the one form that the registry accepts."""
 
-import coincurve
-from eth_hash.auto import keccak
+from functools import lru_cache
 
-from fedchain.protocol.encoding import from_hex, to_hex
+import coincurve
+
+from fedchain.protocol.encoding import from_hex, keccak, to_hex
 
 CURVE_ORDER = 0xFFFFFFFFFFFFFFFFFFFFFFFFFFFFFFFEBAAEDCE6AF48A03BBFD25E8CD0364141
 
@@ -28,6 +29,7 @@ class Signer:
         return to_hex(signature[:64] + bytes([signature[64] + 27]))
 
 
+@lru_cache(1024)  # Parties in one process check the same signatures.
 def recover(digest: str, signature: str) -> str | None:
     """The address that signed, or None. Of a signature's two valid forms, only the low-s one counts."""
     raw = from_hex(signature)

@@ -28,6 +28,8 @@ class RunStore:
     def __init__(self, store: Store, run: Run) -> None:
         self.store = store
         self.run = run
+        self._keys: dict[int, tuple[int, str, str]] = {}
+        """Each terminal's latest key that was found, with its round and parent. All its partners ask for it."""
 
     @classmethod
     def open(cls, store: Store, run_id: str) -> "RunStore":
@@ -94,11 +96,14 @@ class RunStore:
 
     def key(self, round: int, parent: str, terminal: int) -> str | None:
         """The X25519 key that a terminal published for the round after `parent`."""
+        if (known := self._keys.get(terminal)) and known[:2] == (round, parent):
+            return known[2]
         address = self.run.address(terminal)
         line = self.store.get(self._key(address, "keys", round), limits.MESSAGE_BYTES)
         signed = authentic(self.run.ref, Key, line, address)
         if signed is None or (signed.message.round, signed.message.parent) != (round, parent):
             return None
+        self._keys[terminal] = (round, parent, signed.message.key)
         return signed.message.key
 
     def put_key(self, round: int, terminal: int, line: bytes) -> None:
