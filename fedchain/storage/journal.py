@@ -16,10 +16,10 @@ _UPSERT = "INSERT INTO notes VALUES (?, ?) ON CONFLICT DO UPDATE SET value = exc
 
 
 class Journal:
-    """Named byte strings in SQLite. A `save` is on disk, whole, before it returns."""
+    """Named byte strings in SQLite. A `save` happens whole or not at all."""
 
     def __init__(self, path: Path, *, durable: bool) -> None:
-        """Unless `durable`, the last saves outlive a killed process, but perhaps not a power cut."""
+        """Unless `durable`, saves outlive a killed process, but the file may not outlive a power cut."""
         self._path = path
         self._durable = durable
         self._threads = threading.RLock()
@@ -41,7 +41,7 @@ class Journal:
                     PRAGMA page_size = 32768;
                     PRAGMA locking_mode = EXCLUSIVE;
                     PRAGMA journal_mode = WAL;
-                    PRAGMA synchronous = {"FULL" if self._durable else "NORMAL"};
+                    PRAGMA synchronous = {"FULL" if self._durable else "OFF"};
                     PRAGMA secure_delete = FAST;
                     CREATE TABLE IF NOT EXISTS notes (name TEXT PRIMARY KEY, value BLOB NOT NULL);
                     """

@@ -6,6 +6,7 @@ from fedchain.errors import Unavailable
 from fedchain.federation import costs
 from fedchain.ledger import registry as registry_module
 from fedchain.ledger.anchoring import Anchoring
+from fedchain.protocol.checks import Broken
 from fedchain.protocol.messages import Dispute, Reason, sign
 from fedchain.protocol.signing import Signer
 from tests.support import services
@@ -97,5 +98,12 @@ def test_anchoring_repairs_what_a_reorganisation_undid(scripted, tmp_path, anvil
 def test_anchoring_stops_if_someone_else_has_used_the_key(scripted):
     run = scripted().play()
     run.registry.anchor(run.sender, run.run.id, [replace(run.anchors[0], record=Signer().sign(run.run.id)[:66])])
-    with pytest.raises(Exception, match="did not record"):
+    with pytest.raises(Broken, match="did not record"):
+        Anchoring(run.registry, run.sender, run.run, run.anchors).catch_up()
+
+
+def test_anchoring_stops_at_a_revoked_run(scripted):
+    run = scripted().play()
+    run.registry.revoke(run.sender, run.run.id)
+    with pytest.raises(Broken, match="revoked"):
         Anchoring(run.registry, run.sender, run.run, run.anchors).catch_up()

@@ -35,6 +35,7 @@ FIRST, SECOND, *REST = M.terminals
         ({"tensors": M.tensors[::-1]}, "order of name"),
         ({"tensors": (Tensor("empty", (0,)),)}, "parameters"),
         ({"files": {"manifest.json": PinnedFile(ZERO_HASH, 0)}}, "reserved"),
+        ({"settings": {str(i): "x" * 256 for i in range(2**15)}}, "over the limit"),
         ({"settings": {"rule": "\x1b[2J"}}, "regex"),
     ],
     ids=lambda value: value if isinstance(value, str) else "",
