@@ -19,7 +19,7 @@ from fedchain.recommender.ranking import Ranker
 from fedchain.recommender.reading import read_traits
 from fedchain.tables import Columns, Interactions, read_attributes, write_table
 
-SHORT = ("--rounds", 150)
+SHORT = ("--rounds", 100)
 DECAYS = (0.0, 0.5, 0.8, 0.95, 1.0)
 """The nearest-neighbour search is tried with each of these weights on older purchases, and its best is reported."""
 
@@ -82,7 +82,7 @@ def new_customers(options: Options, seed: int) -> Figures:
     rows, people = trials.purchases(options.data, "ml-1m"), options.data / "ml-1m/users.dat"
     assert rows.time is not None
     unseen = _generator(options, seed).random(len(rows.users)) < 0.2
-    run = trials.train(only(rows, ~unseen[rows.user]), seed, (*SHORT, "--customers", people, *options.flags))
+    run = trials.train(only(rows, ~unseen[rows.user]), seed, ("--rounds", 250, "--customers", people, *options.flags))
     users = np.flatnonzero(unseen)
     traits = read_traits(people, Columns(), [rows.users[user] for user in users])
     nothing, ranker = Baskets(rows.user[:0], rows.item[:0], None), Ranker(run.model.network)
@@ -92,10 +92,15 @@ def new_customers(options: Options, seed: int) -> Figures:
     }
     figures: Figures = {}
     earliest = rows.time == rows.time[rows.user.searchsorted(rows.user)]
-    for target, counted in (("first basket", only(rows, earliest)), ("all purchases", rows)):
-        marks = _marks(counted, len(rows.items))
-        scores["popularity"] = torch.from_numpy(marks[~unseen].sum(0)).expand(len(users), -1)
-        figures |= {f"{target}, {method}": _ndcg(matrix, marks[users]) for method, matrix in scores.items()}
+
+    def commonest(counted: Interactions) -> torch.Tensor:
+        return torch.from_numpy(_marks(counted, len(rows.items))[~unseen].sum(0)).expand(len(users), -1)
+
+    first = only(rows, earliest)
+    scores |= {"popularity": commonest(rows), "commonest first baskets": commonest(first)}
+    for target, counted in (("all purchases", rows), ("first basket", first)):
+        wanted = _marks(counted, len(rows.items))[users]
+        figures |= {f"{target}, {method}": _ndcg(matrix, wanted) for method, matrix in scores.items()}
     return figures
 
 

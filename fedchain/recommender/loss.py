@@ -2,15 +2,19 @@
 
 from dataclasses import replace
 from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor, nn
+from torch.nn import functional
 
 from fedchain.recommender.attributes import Bags
 from fedchain.recommender.baskets import Baskets, Floats, Histories, Indices, Repeats, Windows
 from fedchain.recommender.design import Design
-from fedchain.recommender.network import MEMORY, Network
+from fedchain.recommender.network import FIRST, MEMORY, Network
+from fedchain.recommender.ranking import Users
 
 _LATELY = 16
 """A basket with this many after it counts half as much as its customer's last: serving starts from there."""
@@ -19,8 +23,18 @@ _NEGATIVES = 400
 _LONGEST_WINDOW = 32
 _LARGEST_SET = 200
 """Of a larger set of items, one example takes about this many."""
+_FORGOTTEN = 0.02
+"""The share of moments that go without their history, so that a stranger gets a sensible answer."""
 _ABSENT = -40.0
 """Added to a score to take it out of a softmax."""
+
+
+class _Batch(NamedTuple):
+    baskets: Baskets
+    windows: Windows
+    weight: Floats
+    owner: Users
+    """These two have an entry for each moment."""
 
 
 class LocalLoss:
@@ -46,17 +60,44 @@ class LocalLoss:
 
     def __call__(self, network: nn.Module, rng: np.random.Generator) -> Tensor:
         assert isinstance(network, Network)
-        baskets, windows, weight, owner = self._windows(rng) if self._own.timed else self._splits(rng)
-        end = windows.end.ravel()
-        moment, rows = baskets.rows(end, end + 1)
-        bought = baskets.item[rows]
+        batch = self._windows(rng) if self._own.timed else self._splits(rng)
+        loss = self._loss(network, batch, rng)
+        return loss if network.first_appeal is None else loss + self._strangers_loss(network, rng) / 4
+
+    def _strangers_loss(self, network: Network, rng: np.random.Generator) -> Tensor:
+        """Predict any purchase from its customer's attributes alone."""
+        assert network.first_appeal is not None
+        rows = rng.integers(len(self._own.item), size=self._batch_size)
+        bought, negatives = self._own.item[rows], np.flatnonzero(self._negatives(rng))
+        customers = network.strangers(len(rows), self._some_traits(self._own.owner[self._own.basket[rows]], rng))
+        vectors = network.item_vectors(np.append(bought, negatives))
+        appeal = FIRST * network.pick(network.first_appeal, np.append(bought, negatives))
+        scores = (customers * vectors[: len(rows)]).sum(1) + appeal[: len(rows)]
+        offset = appeal[len(rows) :] - network.tensor(np.log(self._chance[negatives]))
+        rivals = torch.addmm(offset, customers, vectors[len(rows) :].T)
+        rivals = rivals.masked_fill(network.tensor(bought[:, None] == negatives), _ABSENT)
+        return functional.softplus(_log_sum_exp(rivals) - scores).mean()
+
+    def _negatives(self, rng: np.random.Generator) -> NDArray[np.bool_]:
         sampled = rng.random(len(self._chance), np.float32) < self._chance
         sampled[rng.integers(len(sampled))] |= not sampled.any()
+        return sampled
+
+    def _some_traits(self, owner: Users, rng: np.random.Generator) -> Bags | None:
+        """Some go without, as some customers will."""
+        if self._traits is None:
+            return None
+        return self._traits.take(np.where(rng.random(len(owner)) > 0.2, owner, -1))
+
+    def _loss(self, network: Network, batch: _Batch, rng: np.random.Generator) -> Tensor:
+        baskets, windows, weight, owner = batch
+        end = windows.end.ravel()
+        moment, rows = baskets.rows(end, end + 1)
+        bought, sampled = baskets.item[rows], self._negatives(rng)
         negatives = np.flatnonzero(sampled)
 
-        # Some moments go without their history or attributes, as some customers will.
-        recalled = rng.random(len(end), np.float32) > (0.02 if self._traits is None else 0.12)
-        traits = None if self._traits is None else self._traits.take(np.where(rng.random(len(end)) > 0.2, owner, -1))
+        recalled = rng.random(len(end), np.float32) > _FORGOTTEN
+        traits = self._some_traits(owner, rng)
         histories = baskets.histories(windows, MEMORY)
         if self._own.timed and len(self._own.item) > len(self._own):
             histories = _thinned(histories, 1.25 * self._dropout, rng)
@@ -92,18 +133,18 @@ class LocalLoss:
     def _draw(self, count: int, rng: np.random.Generator) -> Indices:
         return np.asarray(self._cumulative.searchsorted(rng.random(count) * self._cumulative[-1]))
 
-    def _windows(self, rng: np.random.Generator) -> tuple[Baskets, Windows, Floats, Indices]:
-        """Runs of baskets in order, which may span customers, with each moment's weight and customer."""
+    def _windows(self, rng: np.random.Generator) -> _Batch:
+        """Runs of baskets in order, which may span customers."""
         length = min(max(self._batch_size // 16, 1), _LONGEST_WINDOW, len(self._own))
         count = self._batch_size // length
         start = (self._draw(count, rng) - rng.integers(length, size=count)).clip(0, len(self._own) - length)
         end = start[:, None] + np.arange(length)
         weight = self._weight[end]
         weight /= weight.mean(1, keepdims=True)  # The draw has already favoured the window by this much.
-        owner = self._own.owner[end.ravel()].astype(np.int64)
-        return self._own, Windows(start, self._first[end]), weight.ravel().astype(np.float32), owner
+        owner = self._own.owner[end.ravel()]
+        return _Batch(self._own, Windows(start, self._first[end]), weight.ravel().astype(np.float32), owner)
 
-    def _splits(self, rng: np.random.Generator) -> tuple[Baskets, Windows, Floats, Indices]:
+    def _splits(self, rng: np.random.Generator) -> _Batch:
         """Without times a customer's items are one set: a sample of it becomes a basket that predicts the rest."""
         chosen = self._draw(self._batch_size, rng)
         example, rows = self._own.rows(chosen, chosen + 1)
@@ -115,8 +156,8 @@ class LocalLoss:
         order = order[lot[order] < 1]
         split = Baskets(example[order].astype(np.int32), self._own.item[rows[order]].astype(np.int32), later[order])
         first, end = split.span(np.arange(len(chosen), dtype=np.int32))
-        owner = self._own.owner[chosen].astype(np.int64)
-        return split, Windows(end - 1, first[:, None]), np.ones(len(chosen), np.float32), owner
+        owner = self._own.owner[chosen]
+        return _Batch(split, Windows(end - 1, first[:, None]), np.ones(len(chosen), np.float32), owner)
 
 
 def _log_sum_exp(scores: Tensor) -> Tensor:

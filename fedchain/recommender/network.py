@@ -23,6 +23,7 @@ HABIT = 0.6
 # Votes move every tensor equally fast, so a tensor's pace is set by scaling it where it is used. A dense layer
 # sums many weights into each output, and diverges at the pace that item vectors need.
 _DENSE, _LENGTH, _REPEAT, _LOYALTY, _CONTENT, _TRAITS = 0.15, 0.1, 2.0, 0.3, 0.5, 0.2
+FIRST = 3.0
 
 _FADING = np.array(DECAYS)[:, None] ** np.arange(MEMORY)
 _FADING[_FADING < 1e-4] = 0  # Their products would be subnormal numbers, which are slow.
@@ -68,6 +69,9 @@ class Network(nn.Module):
         self.repeat_customer = nn.Parameter(torch.zeros(dimensions))
         self.content = None if features is None else nn.Parameter(torch.zeros(features.shape[1], dimensions))
         self.traits = nn.Parameter(torch.zeros(trait_buckets, dimensions)) if trait_buckets else None
+        self.first_appeal = nn.Parameter(torch.zeros(items)) if trait_buckets else None
+        self.first_traits = nn.Parameter(torch.zeros(trait_buckets, dimensions)) if trait_buckets else None
+        """These two serve customers with no history."""
         self.register_buffer("features", None if features is None else torch.from_numpy(features), persistent=False)
 
     def tensor(self, array: NDArray[Any]) -> Tensor:
@@ -108,11 +112,21 @@ class Network(nn.Module):
         mix, gate, up, down = layers or self.layers()
         state = torch.addmm(self.pick(self.lengths, lengths), views, mix, beta=_LENGTH)
         if traits is not None and self.traits is not None:
-            buckets = traits.keys % len(self.traits)
-            state = state.add(self._sums(self.traits, buckets, traits.starts[:-1], traits.weights), alpha=_TRAITS)
+            state = state + self._described(self.traits, traits)
         gated = functional.silu(gate[0].addmm(state, gate[1])) * up[0].addmm(state, up[1])
         customers: Tensor = self.norm(state + down[0].addmm(gated, down[1]))
         return customers
+
+    def strangers(self, count: int, traits: Bags | None) -> Tensor:
+        """Vectors for customers with no history, to be scored on top of `first_appeal` times `FIRST`.
+
+        They are linear in the attributes, and zero without any. So their ranking departs from what everyone buys
+        only as far as the attributes warrant.
+        """
+        assert self.first_traits is not None
+        if traits is None:
+            return self.items.new_zeros(count, self.items.shape[1])
+        return self._described(self.first_traits, traits)
 
     def repeat_bonus(
         self, customers: Tensor, repeats: Repeats, scores: Tensor, by_item: Tensor | None = None
@@ -137,6 +151,9 @@ class Network(nn.Module):
         mixing = (age < histories.depth[..., None]).astype(np.float32)[:, :, None] * fading
         mixing *= _UNIT[histories.depth][..., None]
         return torch.bmm(self.tensor(mixing).view(windows, -1, slots), baskets).view(windows * length, -1)
+
+    def _described(self, table: Tensor, traits: Bags) -> Tensor:
+        return self._sums(table, traits.keys % len(table), traits.starts[:-1], traits.weights * _TRAITS)
 
     def _sums(self, table: Tensor, rows: Indices, offsets: Indices, weights: Floats) -> Tensor:
         return functional.embedding_bag(

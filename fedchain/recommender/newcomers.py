@@ -9,16 +9,17 @@ from torch import Tensor
 
 from fedchain.recommender.baskets import Floats
 from fedchain.recommender.design import Design
-from fedchain.recommender.network import Network
+from fedchain.recommender.network import FIRST, Network
 
 _RIDGE = 3.0
 
 
 @torch.no_grad()
 def item_table(network: Network) -> Tensor:
-    """A row for each item: its whole vector, then its appeal and how readily it is bought again."""
+    """A row for each item: its whole vector, then its appeal, how readily it is bought again, and its first appeal."""
     vectors = network.item_vectors(np.arange(len(network.items)))
-    return torch.column_stack((vectors, network.appeal, network.repeat_item))
+    first = torch.zeros_like(network.appeal) if network.first_appeal is None else FIRST * network.first_appeal
+    return torch.column_stack((vectors, network.appeal, network.repeat_item, first))
 
 
 def estimate(table: Tensor, known: Floats, new: Floats) -> Tensor:
@@ -44,7 +45,7 @@ def inherit(network: Network, design: Design, parent: Network, catalogue: list[s
     """Start where a parent with this catalogue stopped. Items that it knew score just as they did there."""
     own = dict(network.named_parameters())
     for name, parameter in parent.named_parameters():
-        if name not in ("items", "appeal", "repeat_item", "content"):
+        if name not in ("items", "appeal", "repeat_item", "first_appeal", "content"):
             own[name].copy_(parameter)
 
     position = {item: row for row, item in enumerate(catalogue)}
@@ -57,6 +58,8 @@ def inherit(network: Network, design: Design, parent: Network, catalogue: list[s
     else:
         table[new] = table[known].mean(0)
     # The content's weights start at zero, so these rows are the whole of each item's vector.
-    network.items.copy_(table[:, :-2])
-    network.appeal.copy_(table[:, -2])
-    network.repeat_item.copy_(table[:, -1])
+    network.items.copy_(table[:, :-3])
+    network.appeal.copy_(table[:, -3])
+    network.repeat_item.copy_(table[:, -2])
+    if network.first_appeal is not None:
+        network.first_appeal.copy_(table[:, -1] / FIRST)

@@ -38,9 +38,9 @@ class Ranker:
         with torch.no_grad():
             self._layers = network.layers()
         self.table = item_table(network) if more_items is None else torch.cat((item_table(network), more_items))
-        self.vectors = self.table[:, :-2].contiguous()
+        self.vectors = self.table[:, :-3].contiguous()
         self._across = self.vectors.T.contiguous()
-        self._appeal, self._repeat_item = self.table[:, -2].contiguous(), self.table[:, -1].contiguous()
+        self._appeal, self._repeat_item, self._first_appeal = self.table[:, -3:].T.contiguous()
 
     @torch.inference_mode()
     def __call__(self, baskets: Baskets, users: Users, traits: Bags | None) -> tuple[Tensor, Repeats]:
@@ -48,6 +48,9 @@ class Ranker:
         customers = self._network.customers(baskets.histories(now, MEMORY), self.vectors, traits, layers=self._layers)
         repeats = baskets.repeats(now)
         scores = torch.addmm(self._appeal, customers, self._across)
+        if self._network.first_appeal is not None and len(new := np.flatnonzero(now.start == now.first[:, 0])):
+            strangers = self._network.strangers(len(new), None if traits is None else traits.take(new))
+            scores[new] = torch.addmm(self._first_appeal, strangers, self._across)
         cells = torch.from_numpy(repeats.moment * len(self.vectors) + repeats.item)
         usual = scores.take(cells)
         scores.put_(cells, usual + self._network.repeat_bonus(customers, repeats, usual, self._repeat_item))
