@@ -44,7 +44,7 @@ def verify(
     confirmations: int | None = None,
 ) -> Judgement:
     """Is this folder exactly the final model of a trusted run, neither revoked nor disputed?"""
-    return verifying.verify(Path(model), Access(Home(home), rpc, confirmations), _named(run), accept_disputes)
+    return verifying.verify(Path(model), Access(Home(home), rpc, confirmations), RunRef.named(run), accept_disputes)
 
 
 def audit(
@@ -59,7 +59,7 @@ def audit(
 ) -> Audit:
     """Replay a run from its store, and compare it with the chain."""
     auditor = Auditor(Access(Home(home), rpc, confirmations), reporting(progress), accept_disputes)
-    return auditor.audit(Store(store), _named(run))
+    return auditor.audit(Store(store), RunRef.named(run))
 
 
 def runs(*, home: StrPath | None = None, rpc: str | None = None, confirmations: int | None = None) -> list[RunSummary]:
@@ -124,7 +124,3 @@ def reporting(progress: Progress) -> OnRound:
         progress(Status("Auditing", state.updates, run.manifest.updates))
 
     return report
-
-
-def _named(run: str | None) -> RunRef | None:
-    return None if run is None else RunRef.parse(run)

@@ -58,7 +58,7 @@ def train_module(
     access, settings = Access(Home(home), rpc, confirmations, key), settings or Settings()
     require_free(Path(out), resume)
     plan_groups(len(data), settings)
-    own, genesis = _genesis(module, parent, access.home, None)
+    own, genesis = _genesis(module, parent, access, None)
     own.to(usable_device(device))
     samples, recipe = [sampler(part, f"terminal {i}") for i, part in enumerate(data, 1)], Recipe.of(settings)
     seeded = any_module.try_out(own, loss, samples[0], recipe.batch_size)
@@ -92,7 +92,7 @@ def open_module_run(
 ) -> Plan:
     """Open a run of this module among separate parties. `fedchain coordinate` runs it, and needs no code."""
     access = Access(Home(home), rpc, confirmations, key)
-    _, genesis = _genesis(module, parent, access.home, store)
+    _, genesis = _genesis(module, parent, access, store)
     return open_planned(genesis, settings or Settings(), members, witnesses, store, access, registry, dry_run, on_plan)
 
 
@@ -140,7 +140,7 @@ def load_module(
 
     Raises `Broken` or `CannotTell` unless every check holds.
     """
-    named = None if run is None else RunRef.parse(run)
+    named = RunRef.named(run)
     _fill(module, load_verified(Path(model), Access(Home(home), rpc, confirmations), named))
     return module.eval()
 
@@ -151,10 +151,12 @@ def _fill(module: nn.Module, model: VerifiedModel) -> None:
     load_weights(module, model.run.manifest.tensors, model.weights)
 
 
-def _genesis(module: nn.Module, parent: StrPath | None, home: Home, store: StrPath | None) -> tuple[nn.Module, Genesis]:
+def _genesis(
+    module: nn.Module, parent: StrPath | None, access: Access, store: StrPath | None
+) -> tuple[nn.Module, Genesis]:
     any_module.require_trainable(module)
     own = copy.deepcopy(module)
-    inherited = None if parent is None else load_parent(parent, home, store)
+    inherited = None if parent is None else load_parent(parent, access, store)
     if inherited:
         _fill(own, inherited)
     weights = inherited.weights if inherited else weights_of(own)

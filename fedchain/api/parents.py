@@ -5,34 +5,34 @@ from pathlib import Path
 
 from fedchain.api.checking import store_of
 from fedchain.files import StrPath
+from fedchain.protocol.checks import Check
 from fedchain.protocol.manifest import Parent
 from fedchain.protocol.run import RunRef
 from fedchain.protocol.weights import model_hash
-from fedchain.provenance.audit import UNFINISHED, Auditor
+from fedchain.provenance.audit import UNFINISHED, Auditor, find_run
 from fedchain.provenance.convictions import require_unconvicted
 from fedchain.provenance.verify import VerifiedModel, load_verified
-from fedchain.storage.home import Home
-from fedchain.storage.model_folder import is_model_folder
+from fedchain.storage.model_folder import is_model_folder, read_run
 from fedchain.storage.nodes import Access
+from fedchain.storage.run_store import RunStore
 from fedchain.storage.store import Store
 
 
-def load_parent(parent: StrPath, home: Home, store: StrPath | None = None) -> VerifiedModel:
-    """`parent` is a model folder, a store that holds one trusted run, or a run.
-
-    The home's node for the parent is used, which need not be the new run's.
-    """
-    text, access = os.fspath(parent), Access(home)
+def load_parent(parent: StrPath, access: Access, store: StrPath | None = None) -> VerifiedModel:
+    """`parent` is a model folder, a store that holds one trusted run, or a run. The rest are the child's."""
+    text, home = os.fspath(parent), access.home
     if is_model_folder(Path(text)):
-        return load_verified(Path(text), access)
+        return load_verified(Path(text), access.toward(read_run(Path(text)).ref))
     if Path(text).exists() or "://" in text or ":" not in text:
         ref, objects = None, Store(text)
     else:
         ref = RunRef.parse(text)
         objects = store_of(home, ref, home.recall(f"runs/{ref.id}/store", str) or store)
-    auditor = Auditor(access)
+    auditor = Auditor(access.toward(ref or RunStore.open(objects, find_run(objects, home, None)).run.ref))
     judgement = auditor.audit(objects, ref)
     if finding := auditor.checklist.finding(*UNFINISHED):
+        if finding.check is Check.DISPUTES:
+            finding.remedy = "Settle that first, with `fedchain audit STORE` and if need be its --accept-dispute."
         raise finding
     assert auditor.store is not None
     assert auditor.anchored is not None

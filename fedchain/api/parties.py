@@ -9,7 +9,7 @@ from pathlib import Path
 from fedchain.api.checking import store_of
 from fedchain.api.outcome import Trained, conclude, require_room
 from fedchain.api.setup import read_card
-from fedchain.api.statements import lodge, own_signer
+from fedchain.api.statements import lodge
 from fedchain.errors import FedchainError, InputError
 from fedchain.federation import costs
 from fedchain.federation.attendance import longest_wait
@@ -33,6 +33,7 @@ from fedchain.provenance import history
 from fedchain.provenance.convictions import convict, conviction
 from fedchain.storage.home import Home
 from fedchain.storage.nodes import Access, refuse_well_known
+from fedchain.storage.own_keys import own_signer
 from fedchain.storage.run_store import RunStore
 from fedchain.storage.store import Store
 from fedchain.waiting import patiently
@@ -144,7 +145,7 @@ def attend(
     ref, home = RunRef.parse(run), access.home
     shared, registry, files = _reach(ref, store, access)
     roster = [party.address for party in shared.run.manifest.terminals]
-    signer = own_signer(shared.run, access, roster, "a terminal")
+    signer = own_signer(shared.run, access, roster, "a terminal on the run's roster")
     refuse_well_known(registry.chain, signer.address)
     if follow_tally and signer.address in shared.run.terms.witnesses:
         raise InputError("This terminal is a witness, so it must replay every vote. Leave out --follow-tally.")

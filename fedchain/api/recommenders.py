@@ -81,7 +81,7 @@ def train(
     usable_device(device)
     progress(Status("Reading"))
     tables = read_tables(data, items, customers, terminals, columns or Columns(), settings)
-    inherited = None if parent is None else load_parent(parent, access.home)
+    inherited = None if parent is None else load_parent(parent, access)
     prepared = prepare(tables, encoders or Encoders(), settings, inherited, device)
     return run_simulated(
         replace(prepared.simulation, workers=workers, ray=ray, device=device),
@@ -156,7 +156,7 @@ def open_run(
     if size is not None and not 1 <= size <= 10**12:
         raise InputError(f"--size cannot be {size}. Give about how many baskets the members hold together.")
     catalogue = read_items(items, columns or Columns())
-    inherited = None if parent is None else load_parent(parent, access.home, store)
+    inherited = None if parent is None else load_parent(parent, access, store)
     baskets = size or defaults.GUESSED_BASKETS_AN_ITEM * len(catalogue.ids)
     settings, config = defaults.choose(settings, defaults.Size(len(catalogue.ids), baskets, len(members)), traits=True)
     design = training.design_for(catalogue.ids, catalogue, encoders or Encoders(), config)

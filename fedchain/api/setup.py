@@ -40,6 +40,8 @@ def keygen(
         Party(name, "")
     except Malformed as error:
         raise InputError(f"Cannot use that --name: {error}.") from error
+    if encrypt and (key or (place.identity_file.exists() and not place.identity_file.read_bytes().startswith(b"{"))):
+        raise InputError("--encrypt is for a new key, and this one exists already. Make one in a new --home.")
     if key is None:
         place.create()
         create_key(place.identity_file, encrypt=encrypt)

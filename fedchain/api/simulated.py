@@ -19,6 +19,7 @@ from fedchain.progress import Progress, Status
 from fedchain.protocol.manifest import Party
 from fedchain.protocol.run import Run
 from fedchain.protocol.signing import Signer
+from fedchain.provenance import history
 from fedchain.storage.nodes import Access
 from fedchain.storage.run_store import RunStore, run_ids
 from fedchain.storage.store import Store
@@ -108,13 +109,14 @@ def _reopen(simulation: Simulation, run_id: str, out: Path, access: Access) -> t
     if simulation.terminals != len(m.terminals):
         raise InputError(f"The run in {out} has {len(m.terminals)} terminals. Repeat the command that started it.")
     cast = Cast(m.chain, m.registry, m.coordinator, m.terminals, simulated=True)
-    again = plan_run(simulation.genesis, cast, simulation.settings, m.salt).manifest
-    differing = [field for field in m.__struct_fields__ if getattr(again, field) != getattr(m, field)]
+    again = plan_run(simulation.genesis, cast, simulation.settings, m.salt)
     if access.home.recall(f"runs/{run_id}/data", str) != simulation.fingerprint:
-        differing.append("data")
-    if differing:
+        raise InputError(f"The run in {out} was started on other data. Repeat the command that started it.")
+    if again.id != run.id:
+        was, now = history.settings(run), history.settings(again)
+        changed = [f"{name.replace('_', ' ')} {value}" for name, value in was.items() if now.get(name) != value]
         raise InputError(
-            f"The run in {out} was started with other {', '.join(differing)}. Repeat the command that started it."
+            f"The run in {out} has {', '.join(changed) or 'another model'}. Repeat the command that started it."
         )
     registry = access.registry_of(run.ref)
     return run, registry, access.coordinator_of(run, registry.chain)

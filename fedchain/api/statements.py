@@ -1,7 +1,6 @@
 """Witnessing, disputing and revoking a run."""
 
 import logging
-from collections.abc import Collection
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -19,13 +18,12 @@ from fedchain.protocol.encoding import Malformed
 from fedchain.protocol.evidence import evidence_of
 from fedchain.protocol.messages import Dispute, Reason, Revocation, Signed, parse
 from fedchain.protocol.run import Run
-from fedchain.protocol.signing import Signer
 from fedchain.provenance import statements
 from fedchain.provenance.audit import Auditor
 from fedchain.provenance.history import fetch_run
 from fedchain.storage.home import Home
-from fedchain.storage.keys import read_key
 from fedchain.storage.nodes import Access
+from fedchain.storage.own_keys import own_signer, own_signers
 from fedchain.storage.run_store import RunStore
 
 log = logging.getLogger("fedchain")
@@ -114,11 +112,13 @@ def dispute(
     access = Access(Home(home), rpc, confirmations, key)
     found, registry = _find(run, store, access)
     eligible = [address for address, name in found.names.items() if party in (None, name)]
-    signer = own_signer(found, access, eligible, f"{party!r}, a party" if party else "a member or witness")
+    signer = own_signer(found, access, eligible, repr(party) if party else "a member or witness")
     _require_in_time(found, registry, why)
     shared = _store_if_known(found, access, store)
-    record = shared and why is Reason.BAD_RECORD and shared.record(round)
-    message = Dispute(found.id, round, why, evidence_of([record] if record else []))
+    record = shared.record(round) if shared else None
+    if record is None and not 0 < round <= registry.standing(found.id).rounds:
+        raise InputError(f"Neither the chain nor a known store has round {round}. Check --round, or give --store.")
+    message = Dispute(found.id, round, why, evidence_of([record] if record and why is Reason.BAD_RECORD else []))
     signed = access.home.sign_once(found, signer, message)
     if (signed.message.round, signed.message.reason) != (round, why):
         raise InputError(
@@ -175,7 +175,9 @@ def revoke(
         registry.revoke(access.sender(registry.chain), found.id)
         return _signatures(found, registry, 0, 0)
 
-    signers = own_signers(found, access, found.terms.witnesses, "a witness, or the coordinator before the end,")
+    signers = own_signers(
+        found, access, found.terms.witnesses, "a witness, or the coordinator of a run that is not yet final,"
+    )
     signed = {signer.address: access.home.sign_once(found, signer, Revocation(found.id)) for signer in signers}
     if len(signed) < majority:
         shared = RunStore(store_of(access.home, found.ref, store), found)
@@ -204,28 +206,6 @@ def lodge(
     except (Unavailable, CannotPay) as error:
         log.warning("%s", error)
     return Lodged(str(run.ref), run.names[address], on_chain, access.home.statement_file(run, Dispute, address))
-
-
-def own_signers(run: Run, access: Access, eligible: Collection[str], role: str) -> list[Signer]:
-    """This user's keys that are among `eligible`: `--key`, the home's own, or a simulated run's."""
-    if access.key and access.signer.address in eligible:
-        return [access.signer]
-    held = access.home.simulated_signers(run.id)
-    if not held and access.home.identity_file.exists():
-        held = [read_key(access.home.identity_file)]
-    if found := [signer for signer in held if signer.address in eligible]:
-        return found
-    raise InputError(
-        f"Only {role} of the run can do this, and the home {access.home.path} has no such key. "
-        "Name the home in which you ran `fedchain keygen` with --home, or the key with --key."
-    )
-
-
-def own_signer(run: Run, access: Access, eligible: Collection[str], role: str) -> Signer:
-    signer, *others = own_signers(run, access, eligible, role)
-    if others:
-        raise InputError(f"This home has several parties' keys. Choose one, as in --party {run.names[signer.address]}.")
-    return signer
 
 
 def _find(run: StrPath, store: StrPath | None, access: Access) -> tuple[Run, Registry]:

@@ -7,10 +7,10 @@ from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from typing import TYPE_CHECKING, Any
 
+from fedchain.progress import Status, notices
+
 if TYPE_CHECKING:
     import rich.progress
-
-    from fedchain.progress import Status
 
 log = logging.getLogger("fedchain")
 
@@ -52,13 +52,21 @@ class Console(logging.Handler):
             log.removeHandler(self)
             log.setLevel(level)
 
+    @contextmanager
+    def without_notices(self) -> Iterator[None]:
+        notices.disabled = True
+        try:
+            yield
+        finally:
+            notices.disabled = False
+
     def emit(self, record: logging.LogRecord) -> None:
         logged = self._service and not sys.stderr.isatty()
-        if record.name == "fedchain.notice" and self._held is not None:
+        if record.name == notices.name and self._held is not None:
             self._held.append(record)
-        elif logged or record.levelno >= logging.WARNING or record.name == "fedchain.notice":
+        elif logged or record.levelno >= logging.WARNING or record.name == notices.name:
             stamp = time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime(record.created))
-            lines = record.getMessage().split("\n") if record.name == "fedchain.notice" else [record.getMessage()]
+            lines = record.getMessage().split("\n") if record.name == notices.name else [record.getMessage()]
             with suppress(OSError):  # A full log disk must not stop a run.
                 self.note(f"{stamp} {record.levelname} {line}" if logged else line for line in lines)
 
@@ -88,7 +96,7 @@ class Console(logging.Handler):
             value |= {"verdict": error.verdict, "finding": error.to_json()}
         self.result(value, ())
 
-    def progress(self, status: "Status") -> None:
+    def progress(self, status: Status) -> None:
         if status.total:
             self._release()
         names = status.waiting_for
@@ -98,7 +106,7 @@ class Console(logging.Handler):
             self._draw(status, count, plain(waiting))
         elif time.monotonic() - self._last_line >= _QUIET_SECONDS and (waiting or not self._service):
             self._last_line = time.monotonic()
-            logging.getLogger("fedchain.notice").info("%s", " ".join(filter(None, (status.stage, count, waiting))))
+            notices.info("%s", ", ".join(filter(None, (f"{status.stage} {count}".strip(), waiting))))
 
     def _release(self) -> None:
         """Notices wait until the input has been accepted, so that a refusal is one line."""
@@ -106,7 +114,7 @@ class Console(logging.Handler):
         for record in held:
             self.emit(record)
 
-    def _draw(self, status: "Status", count: str, waiting: str) -> None:
+    def _draw(self, status: Status, count: str, waiting: str) -> None:
         from rich.console import Console as Screen
         from rich.progress import BarColumn, Progress, TextColumn, TimeRemainingColumn
 

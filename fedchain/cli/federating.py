@@ -156,6 +156,6 @@ def revoke(args: Namespace, console: Console) -> int:
         if sys.stdin.readline().strip() != "revoke":
             raise InputError("Nothing was revoked. To skip the question, give --yes.")
     result = fedchain.revoke(args.run, store=args.store, **options.chain(args))
-    pending = f"Signed. It takes {result.needed} witnesses to revoke the run, and {result.signed} have signed."
+    pending = f"Signed. The run is not revoked yet: it has {result.signed} of the {result.needed} signatures needed."
     console.result(result, ["The run is revoked." if result.stage == "revoked" else pending])
     return 0

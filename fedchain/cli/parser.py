@@ -2,7 +2,7 @@
 
 import argparse
 import tomllib
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any, NoReturn
 
@@ -42,11 +42,39 @@ class Parser(argparse.ArgumentParser):
         return parser
 
     def parse(self, arguments: list[str]) -> argparse.Namespace:
-        finder = Parser(prog="fedchain", add_help=False, allow_abbrev=False)
+        command = self._commands.choices.get(arguments[0]) if arguments else None
+        if command is None:
+            return self.parse_args(arguments)
+        finder = Parser(prog=command.prog, add_help=False, allow_abbrev=False)
         finder.add_argument("--config")
-        if (file := finder.parse_known_args(arguments)[0].config) is not None:
-            arguments = [*arguments[:1], *_flags_in(Path(file)), f"--config={file}", *arguments[1:]]
-        return self.parse_args(arguments)
+        if (file := finder.parse_known_args(arguments)[0].config) is None:
+            return command.parse_args(arguments[1:])
+        given = {argument.partition("=")[0] for argument in arguments}
+        return command.parse_args([*command._flags_in(Path(file), given), f"--config={file}", *arguments[1:]])
+
+    def _flags_in(self, file: Path, given: set[str]) -> Iterator[str]:
+        """A TOML file's keys as flags, less those that the command line has."""
+        try:
+            table = tomllib.loads(file.read_text("utf-8-sig"))
+        except (OSError, ValueError) as error:
+            raise InputError(
+                f"Cannot read --config {file} ({error}). It must be TOML, such as `rounds = 100`."
+            ) from error
+        for key, value in table.items():
+            name = key.replace("_", "-")
+            action = self._option_string_actions.get(f"--{name}") or self._option_string_actions.get(f"-{name}")
+            if action is None:
+                self.error(f"{file} sets {key!r}, which is no flag of this command")
+            flag, *negation = action.option_strings
+            values = value if isinstance(value, list) else [value]
+            if given & {flag, *negation}:
+                continue
+            if action.nargs == 0 and isinstance(value, bool):
+                yield from [flag] if value else negation
+            elif action.nargs in ("+", "*"):
+                yield from (flag, *map(str, values))
+            else:
+                yield from (f"{flag}={each}" for each in values)
 
     def error(self, message: str) -> NoReturn:
         raise InputError(f"{message[0].upper()}{message[1:]}. See `{self.prog} --help`.")
@@ -58,18 +86,3 @@ class _Version(argparse.Action):
 
         print("fedchain", version("fedchain"))
         parser.exit()
-
-
-def _flags_in(file: Path) -> list[str]:
-    try:
-        table = tomllib.loads(file.read_text("utf-8-sig"))
-    except (OSError, ValueError) as error:
-        raise InputError(f"Cannot read --config {file} ({error}). It must be TOML, such as `rounds = 100`.") from error
-    flags = []
-    for name, value in table.items():
-        flag = "--" + name.replace("_", "-")
-        if isinstance(value, list):
-            flags += [flag, *map(str, value)]
-        elif value is not False:
-            flags.append(flag if value is True else f"{flag}={value}")
-    return flags

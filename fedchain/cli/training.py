@@ -79,7 +79,8 @@ def show_trained(result: Trained, console: Console) -> int:
 
 
 def demo(args: Namespace, console: Console) -> int:
-    shown = fedchain.demo(args.out, home=args.home, progress=console.progress)
+    with console.without_notices():
+        shown = fedchain.demo(args.out, home=args.home, progress=console.progress)
     fedchain.report(shown.trained.store, shown.folder / _REPORT, home=shown.home)
     value = {
         "generated": True,

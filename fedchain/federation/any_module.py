@@ -3,7 +3,7 @@
 import copy
 import hashlib
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
@@ -88,9 +88,13 @@ def fingerprint(samples: list[Sample]) -> str:
     def add(part: Any) -> None:
         if isinstance(part, Tensor):
             digest.update(raw(part.to_dense()))
-        elif isinstance(part, dict | list | tuple):
-            for inner in part.values() if isinstance(part, dict) else part:
+        elif isinstance(part, Mapping | list | tuple):
+            for inner in part.values() if isinstance(part, Mapping) else part:
                 add(inner)
+        elif isinstance(part, np.ndarray):
+            add(part.tolist())
+        elif isinstance(part, str | bytes | int | float):
+            digest.update(repr(part).encode())
 
     with torch.random.fork_rng(devices=()):
         torch.manual_seed(0)

@@ -62,8 +62,8 @@ def await_final(
         missing = unsigned if len(signed) < run.manifest.threshold else (COORDINATOR,)
         if waited - last_final > longest_wait(run):
             raise Unavailable(
-                f"The run is trained but not final: it needs {run.manifest.threshold} witnesses, and {len(signed)} "
-                f"have signed what the chain holds. Missing: {', '.join(missing)}.",
+                f"The run is trained but not final: it has {len(signed)} of the {run.manifest.threshold} witness "
+                f"signatures needed. Missing: {', '.join(missing)}.",
                 "A witness can sign at any time with `fedchain witness`. Then run this command again.",
             )
         progress(Status("Finalising", waiting_for=unsigned or missing))

@@ -60,7 +60,7 @@ class Registry:
             raise CannotTell(
                 Check.REGISTRY,
                 f"{self.chain.node} has no contract at {self.address}",
-                remedy="The chain was reset, or is another of the same id: name the right node with --rpc.",
+                remedy="Check the run for a typo, and --rpc for a chain that was reset or is another.",
             )
         if code != (expected := from_hex(artefact()["deployedBytecode"])):
             problem = f"the code at {self.address} is not fedchain's registry"

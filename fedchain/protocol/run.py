@@ -32,6 +32,11 @@ class RunRef:
         chain, registry, id = cleaned.split(":")
         return cls(int(chain), registry, id)
 
+    @classmethod
+    def named(cls, text: str | None) -> "RunRef | None":
+        """The value of `--run`, which may be left out."""
+        return None if text is None else cls.parse(text)
+
     def __str__(self) -> str:
         return f"{self.chain}:{self.registry}:{self.id}"
 

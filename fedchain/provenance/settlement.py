@@ -42,7 +42,7 @@ class Settlement:
             remedy = (
                 "Replay can decide that: run `fedchain audit` on the run's store."
                 if dispute.reason is Reason.BAD_RECORD
-                else "Replay cannot decide that. To use the model all the same, give that name to --accept-dispute."
+                else "Replay cannot decide that. To go on all the same, use `fedchain verify --accept-dispute NAME`."
             )
             problem = f"the run is disputed ({dispute.reason.label})"
             raise CannotTell(Check.DISPUTES, problem, round=dispute.round, party=name, remedy=remedy)

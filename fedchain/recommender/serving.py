@@ -60,7 +60,7 @@ class Recommender:
         Raises `Broken` or `CannotTell` unless every check holds.
         """
         access = Access(Home(home), rpc, confirmations)
-        return cls(load_verified(Path(model), access, None if run is None else RunRef.parse(run)))
+        return cls(load_verified(Path(model), access, RunRef.named(run)))
 
     def __contains__(self, item: object) -> bool:
         return clean_id(item) in self._position

@@ -56,13 +56,20 @@ class Access:
         node = chain.node if joining else Node(chain.node.rpc, known.confirmations if known else None)
         if node != known and self.home.path.exists():
             self.home.remember(f"nodes/{run.chain}-{run.registry}", node)
+        if joining and not chain.embedded and self.home.recall("nodes/current", Node) is None:
+            self._remember(registry, current=True)
         return registry
+
+    def toward(self, other: RunRef) -> "Access":
+        """For a run other than the command's own: the home's node for it, or else the command's."""
+        known = self.home.recall(f"nodes/{other.chain}-{other.registry}", Node)
+        return Access(self.home) if known or other.chain == EMBEDDED_CHAIN_ID else self
 
     def deploy(self) -> tuple[Registry, Sender]:
         """A new registry, which later runs of this home use unless told otherwise."""
         sender = self.sender(self.current_chain())
         registry = Registry.deploy(sender)
-        self._make_current(registry)
+        self._remember(registry, current=True)
         return registry, sender
 
     def registry_for_new_run(self, address: str | None) -> tuple[Registry, Sender]:
@@ -87,7 +94,7 @@ class Access:
                     "or run `fedchain deploy`."
                 )
             registry = registry or Registry.deploy(sender)
-            self._make_current(registry)
+            self._remember(registry, current=not chain.embedded)  # A trial must not make the home forget its node.
         return registry, sender
 
     @cached_property
@@ -104,10 +111,10 @@ class Access:
         return Sender(chain, self.signer, self.home.outbox)
 
     def coordinator_of(self, run: Run, chain: Chain) -> Sender:
-        if self.signer.address != run.manifest.coordinator:
+        if not (self.key or self.home.account_file.exists()) or self.signer.address != run.manifest.coordinator:
             raise InputError(
-                f"This run's coordinator is {run.manifest.coordinator}, not {self.signer.address}. "
-                "Give the --key that opened the run."
+                f"Only the key of {run.manifest.coordinator} coordinates this run. "
+                "Give the --home or --key that opened it."
             )
         return self.sender(chain)
 
@@ -122,11 +129,12 @@ class Access:
         depth = known.confirmations if self.confirmations is None and rpc == known.rpc else self.confirmations
         return Chain(Node(rpc, depth), self.home.chain_file)
 
-    def _make_current(self, registry: Registry) -> None:
+    def _remember(self, registry: Registry, *, current: bool) -> None:
         chain = registry.chain
         self.home.remember(f"nodes/{chain.id}-{registry.address}", chain.node)
         self.home.remember(f"nodes/{chain.id}-registry", registry.address)
-        self.home.remember("nodes/current", chain.node)
+        if current:
+            self.home.remember("nodes/current", chain.node)
 
 
 def refuse_well_known(chain: Chain, address: str) -> None:

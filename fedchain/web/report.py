@@ -67,7 +67,7 @@ def report(
         show(audited, state, round)
 
     auditor = Auditor(access, note, accept_disputes)
-    audit = auditor.audit(Store(store), None if run is None else RunRef.parse(run))
+    audit = auditor.audit(Store(store), RunRef.named(run))
     progress(Status("Writing"))
     pages = Environment(
         loader=ChoiceLoader([PackageLoader("fedchain.web", folder) for folder in ("templates", "static")]),

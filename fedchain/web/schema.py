@@ -2,7 +2,7 @@
 
 from typing import Annotated
 
-from pydantic import BaseModel, ConfigDict, Field, StrictFloat, StrictInt, field_validator
+from pydantic import BaseModel, ConfigDict, Field, StrictBool, StrictFloat, StrictInt, field_validator
 
 MOST_RESULTS = 1000
 MOST_ITEMS = 5000
@@ -17,7 +17,9 @@ class PostedHistory(BaseModel):
     model_config = ConfigDict(extra="forbid")
 
     history: list[Id | Ids] = Field(description=f"Oldest first: item ids, or baskets of them; {MOST_ITEMS} ids in all.")
-    attributes: dict[Text, Id | None] | None = Field(None, max_length=100, description="Of the customer, by column.")
+    attributes: dict[Text, Id | StrictBool | None] | None = Field(
+        None, max_length=100, description="Of the customer, by column."
+    )
     k: Count = 10
     new_only: bool = False
     allow: Ids | None = Field(None, description="Offer only these items.")

@@ -135,7 +135,9 @@ def _answer_errors(app: FastAPI, model_hash: str) -> None:
         return refusal(422, str(error), model_hash)
 
     @app.exception_handler(RequestValidationError)
-    async def malformed(_: Request, error: RequestValidationError) -> Response:
+    async def malformed(request: Request, error: RequestValidationError) -> Response:
+        if request.method == "POST" and "json" not in request.headers.get("content-type", ""):
+            return refusal(415, "Send JSON, with the header `Content-Type: application/json`.", model_hash)
         first = error.errors()[0]
         place = ".".join(map(ascii, first["loc"][:3])).replace("'", "")
         return refusal(422, f"{place}: {first['msg']}. See /openapi.json.", model_hash)

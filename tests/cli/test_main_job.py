@@ -63,6 +63,32 @@ def test_settings_come_from_a_toml_file_and_flags_override_it(shop, tmp_path):
     assert cli("runs", tmp_path / "out/model", "--json").json["settings"]["votes"] == "open"
 
 
+def test_lists_and_switches_come_from_a_toml_file_too(shop, tmp_path):
+    (tmp_path / "who.toml").write_text('user = ["c0001", "c0002"]\nk = 1\nnew_only = false\nheader = true\n')
+    command = (
+        "recommend",
+        shop.model,
+        "--history",
+        shop.orders,
+        "--home",
+        shop.home,
+        "--config",
+        tmp_path / "who.toml",
+    )
+    for flags, users in (((), ["c0001", "c0002"]), (("--user", "c0003"), ["c0003"])):
+        assert [row["user"] for row in cli(*command, "--json", *flags).json["recommendations"]] == users
+    assert "no flag of this command" in cli("verify", shop.model, "--config", tmp_path / "who.toml").err
+
+
+def test_a_trial_on_the_embedded_chain_leaves_the_homes_node_alone(shop, tmp_path, anvil):
+    fedchain.deploy(rpc=anvil)
+    runs = [
+        cli("train", shop.orders, "--rounds", 1, "--json", "--out", tmp_path / str(i), *flags).json["run"]
+        for i, flags in enumerate((("--rpc", "embedded"), ()))
+    ]
+    assert [run.startswith("31337:") for run in runs] == [False, True]
+
+
 def test_exit_codes_tell_the_three_verdicts_apart(shop, tmp_path):
     out = shutil.copytree(shop.out, tmp_path / "out")
     next(out.glob("store/*/*/votes/*")).unlink()
@@ -135,7 +161,7 @@ def test_ctrl_c_stops_cleanly_and_the_run_resumes_to_the_same_model(tmp_path, or
     assert b"Traceback" not in shown
 
     assert "--resume" in cli(*arguments, tmp_path / "out").err
-    assert "other updates" in cli(*arguments, tmp_path / "out", "--resume", "--rounds", 61).err
+    assert "updates 60" in cli(*arguments, tmp_path / "out", "--resume", "--rounds", 61).err
     resumed = cli(*arguments, tmp_path / "out", "--resume", "--json")
     assert resumed.json["model_hash"] == cli(*arguments, tmp_path / "whole", "--json").json["model_hash"]
     assert fedchain.audit(tmp_path / "out/store")

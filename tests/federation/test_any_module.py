@@ -122,6 +122,8 @@ def with_batch_norm():
         (lambda: {"module": Successor().requires_grad_(False)}, "Unfreeze"),
         (lambda: {"data": [share(0), Stream(), share(2)]}, "terminal 2 is empty or has no length"),
         (lambda: {"data": [share(0), share(1), (torch.ones(2), torch.ones(3))]}, "differ in length"),
+        (lambda: {"data": [list(share(0))] * 3}, "Give a tuple"),
+        (lambda: {"data": [DataLoader(TensorDataset(*share(0)), sampler=[0, 1])] * 3}, "sampler of its own"),
         (lambda: {"device": "abacus"}, "--device abacus"),
         (lambda: {"workers": 0}, "at least 1"),
     ],
@@ -189,3 +191,10 @@ def test_a_ray_cluster_gives_the_same_model(tmp_path, monkeypatch):
     )
     assert done.returncode == 0, done.stderr
     assert done.stdout.split()[-1] == train(tmp_path / "here").model_hash
+
+
+def test_a_run_is_not_resumed_on_other_data(tmp_path):
+    settings = fedchain.Settings(rounds=1)
+    train(tmp_path / "out", settings=settings)
+    with pytest.raises(fedchain.InputError, match="other data"):
+        train(tmp_path / "out", data=[share(i) for i in (0, 1, 3)], settings=settings, resume=True)

@@ -103,14 +103,14 @@ def test_a_terminal_disputes_an_early_end(scripted):
 
 
 def test_a_terminal_that_has_used_its_dispute_still_never_witnesses(scripted):
-    run = scripted()
+    run = scripted().play()
     options = {"home": run.member_home(0), "store": run.store.store.url}
     fedchain.dispute(str(run.run.ref), round=1, reason="other", **options)
     rewind = run.branch()
-    assert refusal(run.play(step=1), 0) == ("step", 1)
+    assert refusal(run.play(step=1), 0) == ("step", 2)
     rewind()
     run.play_out().anchor()
-    assert refusal(run, 0) == ("step", 1)
+    assert refusal(run, 0) == ("step", 2)
     with pytest.raises(fedchain.Broken, match="fork"):
         fedchain.witness(str(run.run.ref), **options)
 

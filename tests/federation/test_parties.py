@@ -9,6 +9,7 @@ from fedchain.protocol.messages import Dispute, Reason, sign
 from fedchain.protocol.run import RunRef
 from fedchain.storage.home import Home
 from fedchain.storage.keys import read_key
+from fedchain.storage.nodes import Access
 from fedchain.storage.run_store import RunStore
 from fedchain.storage.store import Store
 from tests.support import services
@@ -47,7 +48,7 @@ def test_with_no_group_left_all_stop_with_its_name_and_can_resume(tmp_path, anvi
         assert isinstance(stopped, fedchain.Unavailable)
         assert "3 void rounds" in str(stopped)
         assert "shop-1" in str(stopped)
-    stranded = load_parent(federation.run, Home(federation.home))
+    stranded = load_parent(federation.run, Access(Home(tmp_path / "successor"), anvil), federation.store)
     assert str(stranded.run.ref) == federation.run
 
     assert all(result.verification for result in federation.play())
@@ -78,7 +79,7 @@ def test_the_coordinator_submits_a_members_dispute_before_it_finalises(tmp_path,
 
 def test_only_the_key_that_opened_a_run_coordinates_it(tmp_path, anvil):
     federation = Federation(tmp_path, anvil, 3)
-    with pytest.raises(fedchain.InputError, match="--key that opened"):
+    with pytest.raises(fedchain.InputError, match="--home or --key that opened"):
         fedchain.coordinate(
             federation.run, out=tmp_path / "o", store=federation.store, home=tmp_path / "other", rpc=anvil
         )

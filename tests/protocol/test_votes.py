@@ -108,3 +108,12 @@ def test_a_tally_round_trips_and_cannot_exceed_its_voters(voters):
     assert votes.decode_tally(votes.encode_tally(tally, voters), 4, voters).tolist() == tally.tolist()
     with pytest.raises(Malformed):
         votes.decode_tally(votes.encode_tally(tally, voters), 4, voters - 1)
+
+
+def test_an_open_vote_padded_out_with_empty_blocks_is_refused():
+    def frame(empty_blocks):
+        return b"\x28\xb5\x2f\xfd\x20\x01" + b"\0\0\0" * empty_blocks + b"\x09\0\0\x01"
+
+    assert votes.decode_open(frame(1), 4).tolist() == [1, 0, 0, 0]
+    with pytest.raises(Malformed, match="more than"):
+        votes.decode_open(frame(50), 4)

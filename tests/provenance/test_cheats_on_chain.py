@@ -1,5 +1,7 @@
 """Cheats that involve the registry or the node."""
 
+from dataclasses import replace
+
 import pytest
 
 import fedchain
@@ -102,3 +104,18 @@ def test_a_final_model_revoked_by_a_majority_of_witnesses(scripted):
     assert fedchain.revoke(ref, home=run.member_home(2), store=store).stage == "revoked"
     assert outcome(run.verify()) == ("broken", "revocation", None)
     assert outcome(run.audit()) == ("broken", "revocation", None)
+
+
+def test_a_run_that_was_never_opened(scripted, monkeypatch):
+    monkeypatch.setattr(Registry, "open", lambda *_: None)
+    report = scripted().play_out().audit()
+    assert outcome(report) == ("cannot tell", "anchors", None)
+    assert "does not know this run" in report.finding.problem
+
+
+def test_a_run_that_cannot_be_reached_or_does_not_exist(scripted):
+    run = scripted()
+    with pytest.raises(fedchain.CannotTell, match="knows no node of chain 5"):
+        fedchain.history(str(replace(run.run.ref, chain=5)), home=run.home.path)
+    with pytest.raises(fedchain.CannotTell, match="manifest"):
+        fedchain.history(str(replace(run.run.ref, id="0x" + "00" * 32)), home=run.home.path)

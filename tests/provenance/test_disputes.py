@@ -4,10 +4,14 @@ import numpy as np
 import pytest
 
 import fedchain
+from fedchain.api.parents import load_parent
 from fedchain.protocol.evidence import evidence_of
 from fedchain.protocol.messages import Dispute, Reason, Witness, sign
 from fedchain.protocol.signing import Signer
+from fedchain.provenance import statements
+from fedchain.storage.home import Home
 from fedchain.storage.model_folder import write_model
+from fedchain.storage.nodes import Access
 from tests.support import services
 from tests.support.commands import cli
 from tests.support.scripted import PARAMETERS, outcome
@@ -142,6 +146,8 @@ def test_a_members_votes_left_out(scripted):
 
 def test_a_dispute_comes_once_and_in_time(scripted):
     run = scripted().play()
+    with pytest.raises(fedchain.InputError, match="has round 2"):
+        dispute(run, 3, round=2, reason="other")
     dispute(run, 3, round=1, reason="other")
     assert dispute(run, 3, round=1, reason="other").on_chain
     with pytest.raises(fedchain.InputError, match="its one dispute"):
@@ -153,7 +159,7 @@ def test_a_dispute_comes_once_and_in_time(scripted):
 
 def test_a_member_without_funds_is_heard(scripted, tmp_path):
     with services.anvil("--chain-id", "777") as url:
-        payer = fedchain.storage.home.Home(tmp_path / "home").account()
+        payer = Home(tmp_path / "home").account()
         services.rpc(url, "anvil_setBalance", payer.address, hex(10**20))
         fedchain.deploy(home=tmp_path / "home", rpc=url, confirmations=0)
         run = scripted(home=tmp_path / "home").play_out().anchor()
@@ -215,3 +221,34 @@ def test_a_witness_that_disputed_a_record_does_not_sign(scripted):
     dispute(run, 0, round=1, reason="bad-record")
     with pytest.raises(fedchain.InputError, match="will not witness"):
         fedchain.witness(str(run.run.ref), store=run.store.store.url, home=run.member_home(0))
+
+
+def test_a_home_that_has_seen_a_run_broken_neither_witnesses_nor_continues_it(scripted):
+    run = scripted()
+    rewind = run.branch()
+    assert outcome(run.play(step=1).audit()) == ("broken", "step", 1)
+    rewind()
+    assert run.finish().audit(), "the store has been put right since"
+    with pytest.raises(fedchain.Broken, match="has found before"):
+        statements.witness(run.home, run.store, run.signers, run.state)
+    with pytest.raises(fedchain.Broken, match="has found before"):
+        load_parent(run.store.store.url, Access(run.home))
+
+
+def test_nobody_witnesses_an_unfinished_run(scripted):
+    run = scripted().play()
+    with pytest.raises(fedchain.CannotTell, match="nothing to witness"):
+        statements.witness(run.home, run.store, run.signers, run.state)
+
+
+def test_a_signature_over_another_head_is_not_gathered(scripted):
+    run = scripted().play().anchor().play_out()
+    statements.witness(run.home, run.store, run.signers, run.state)
+    assert statements.witness_signatures(run.store, run.standing()) == {}
+    assert len(statements.witness_signatures(run.store, run.anchor().standing())) == 10
+
+
+def test_an_audit_does_not_settle_a_dispute_of_a_round_that_it_has_not_seen(scripted):
+    run = scripted().play().anchor()
+    submit(run, 3, signed_dispute(run, 3, 2, []))
+    assert run.audit().checks["disputes"] == "cannot tell"

@@ -87,3 +87,9 @@ def test_a_run_with_too_many_rounds(scripted, monkeypatch):
     run = scripted().finish()
     monkeypatch.setattr(limits, "ROUNDS", 3)
     assert outcome(run.audit())[:2] == ("broken", "length")
+
+
+def test_a_linked_folder_in_a_store(scripted):
+    run = scripted(terminals=3).finish()
+    run.path(0, "votes").symlink_to(run.path(0, "votes").rename(run.folder / "outside"))
+    assert outcome(run.audit()) == ("cannot tell", "vote-file", 1)

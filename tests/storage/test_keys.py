@@ -32,6 +32,7 @@ def test_keygen_keeps_the_key_private_and_never_replaces_it(tmp_path):
     assert cli("keygen", "--name", "Müller & Söhne", "--output", card, "--home", home).code == 0
     assert cli("keygen", "--name", "Other", "--output", card, "--home", home).code == 2
     assert cli("keygen", "--name", "Other", "--output", key, "--home", home).code == 2
+    assert cli("keygen", "--name", "Other", "--output", tmp_path / "b.card", "--home", home, "--encrypt").code == 2
     assert contents(tmp_path) == before
 
 

@@ -66,6 +66,7 @@ def test_health_provenance_search_pictures_and_openapi(service, shop):
         ("/recommendations", {"json": {"history": ["\ud800"]}}, 422, "history"),
         ("/recommendations", {"data": "[" * 99_999, "headers": {"Content-Type": "application/json"}}, 400, "body"),
         ("/recommendations", {"data": iter([b"{}"])}, 411, "Content-Length"),
+        ("/recommendations", {"data": {"history": "tea-01"}}, 415, "Content-Type"),
         ("/similar?item=nonesuch", {}, 404, "does not know"),
         ("/picture?item=../items.csv", {}, 404, "no picture"),
         ("/recommendations?user=c0001", {"headers": {"Host": "shop.example"}}, 403, "localhost"),
