@@ -8,7 +8,7 @@ from typing import Any
 
 from fedchain.errors import InputError, Unavailable
 from fedchain.ledger.standing import Stage
-from fedchain.protocol.checks import Broken, CannotTell, Check, Finding, Verdict
+from fedchain.protocol.checks import Broken, CannotTell, Check, Verdict
 from fedchain.protocol.evidence import proven_records
 from fedchain.protocol.messages import Dispute
 from fedchain.protocol.replay import Anchor, State, finished
@@ -115,7 +115,7 @@ class Auditor:
         if isinstance(finding := checklist.finding(), Broken):
             convict(self._access.home, run, finding)
         if snapshot:
-            self._settle(disputes, finding)
+            self._settle(disputes)
             check_standing(checklist, run, snapshot, self._settlement)
         return {
             "rounds": state.round if state else 0,
@@ -161,10 +161,10 @@ class Auditor:
                     problem = f"the coordinator signed another record of this round, and showed it to {party}"
                     raise Broken(Check.FORK, problem, round=round, party=COORDINATOR, expected=other, found=record)
 
-    def _settle(self, disputes: dict[str, Dispute], finding: Finding | None) -> None:
+    def _settle(self, disputes: dict[str, Dispute]) -> None:
         """Decide which bad-record disputes this audit has refuted."""
         checklist, state = self.checklist, self.state
-        if state is None or isinstance(finding, Broken):
+        if state is None:
             return
         self._settlement.withheld = checklist.results[Check.VOTE_FILE] is Verdict.CANNOT_TELL
         if checklist.finding(*UNFINISHED, Check.REVOCATION, Check.DISPUTES) is None:

@@ -19,7 +19,7 @@ class Settlement:
         self.refuted: set[str] = set()
         """The parties whose bad-record dispute an audit has just shown to be false."""
         self.withheld = False
-        """Whether an audit has just found nothing broken, but could not replay a vote that is gone."""
+        """Whether an audit has just been stopped by a vote that is gone."""
 
     def known(self, run: Run, on_chain: Mapping[str, Dispute]) -> dict[str, Dispute]:
         """The disputes on the chain, and this home's own even if nobody has submitted them."""

@@ -32,6 +32,8 @@ def test_a_skipped_round(scripted):
     report = run.finish().audit()
     assert outcome(report) == ("broken", "order", 2)
     assert (report.finding.expected, report.finding.found) == ("2", "3")
+    run.path("coordinator", "records", 3).rename(run.path("coordinator", "records", 2))
+    assert outcome(run.audit()) == ("broken", "order", 2), "wherever the record is filed"
 
 
 def test_reordered_rounds(scripted):
