@@ -17,7 +17,7 @@ from fedchain.recommender.comparison import BASELINES, Trial, compare
 from fedchain.recommender.content import Encoders
 from fedchain.recommender.evaluation import Evaluation, hold_out
 from fedchain.recommender.reading import read_purchases, read_traits
-from fedchain.recommender.serving import Recommender
+from fedchain.recommender.serving import Recommender, require_positive
 from fedchain.storage.home import Home
 from fedchain.storage.nodes import Access
 from fedchain.tables import Columns, Source
@@ -47,8 +47,7 @@ def evaluate(
     With `model`, that one is measured instead, and no federation is trained.
     """
     columns, settings = columns or Columns(), settings or Settings()
-    if k < 1:
-        raise InputError(f"-k must be at least 1, not {k}.")
+    require_positive(k)
     if unknown := set(baselines) - set(BASELINES):
         raise InputError(f"There is no baseline {min(unknown)!r}. Choose among {', '.join(BASELINES)}.")
     if model is not None and (out is not None or items is not None):
@@ -65,11 +64,11 @@ def evaluate(
 
     tables = read_tables(data, items, customers, terminals, columns, settings)
     holdout = hold_out(tables.rows, settings.seed)
-    prepared = prepare(replace(tables, rows=holdout.past), encoders or Encoders(), settings)
+    simulation = prepare(replace(tables, rows=holdout.past), encoders or Encoders(), settings)
     with ExitStack() as stack:
         if out is None:
             scratch = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="fedchain-evaluate-")))
             out, home = scratch / "out", scratch / "home"
-        trained = run_simulated(prepared.simulation, Path(out), Access(Home(home), "embedded"), None, False, progress)
+        trained = run_simulated(simulation, Path(out), Access(Home(home), "embedded"), None, False, progress)
         model = Recommender.load(trained.model, home=home)
     return compare(Trial(holdout, tables.traits, k), model, settings, baselines, progress)

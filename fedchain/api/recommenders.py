@@ -46,13 +46,6 @@ class Tables:
     traits: Bags | None
 
 
-@dataclass(frozen=True)
-class Prepared:
-    simulation: Simulation
-    design: Design
-    shares: dict[int, training.Share]
-
-
 def train(
     data: Source,
     out: StrPath,
@@ -82,9 +75,9 @@ def train(
     progress(Status("Reading"))
     tables = read_tables(data, items, customers, terminals, columns or Columns(), settings)
     inherited = None if parent is None else load_parent(parent, access)
-    prepared = prepare(tables, encoders or Encoders(), settings, inherited, device)
+    simulation = prepare(tables, encoders or Encoders(), settings, inherited, device)
     return run_simulated(
-        replace(prepared.simulation, workers=workers, ray=ray, device=device),
+        replace(simulation, workers=workers, ray=ray, device=device),
         Path(out),
         access,
         registry,
@@ -105,14 +98,14 @@ def read_tables(
         raise InputError("--terminals and --terminal-column both say who holds which rows. Give one of them.")
     if terminals is not None:
         plan_groups(terminals, settings)
-    catalogue = None if items is None else read_items(items, columns)
+    catalogue = None if items is None else read_items(items, columns, data)
     rows = training.deal(read_purchases(data, columns, catalogue.ids if catalogue else None), terminals, settings.seed)
     return Tables(rows, catalogue, read_traits(customers, columns, rows.users))
 
 
 def prepare(
     tables: Tables, encoders: Encoders, settings: Settings, parent: VerifiedModel | None = None, device: str = "cpu"
-) -> Prepared:
+) -> Simulation:
     shares = training.shares_of(tables.rows, tables.traits)
     settings, config = training.choose_for(list(shares.values()), len(tables.rows.items), settings)
     design = training.design_for(tables.rows.items, tables.items, encoders, config)
@@ -124,8 +117,7 @@ def prepare(
         lessons = (share.lesson(design, recipe) for share in shares.values())
         return [learner.trainer(loss, (settings.seed, index), own) for index, (loss, own) in enumerate(lessons)]
 
-    simulation = Simulation(_genesis(design, network, parent), settings, len(shares), trainers, _fingerprint(tables))
-    return Prepared(simulation, design, shares)
+    return Simulation(_genesis(design, network, parent), settings, len(shares), trainers, _fingerprint(tables))
 
 
 def open_run(

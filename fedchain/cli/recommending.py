@@ -141,11 +141,12 @@ def _serving(args: Namespace) -> tuple[fedchain.Recommender, dict[str, Any]]:
 
 
 def _require_writable(args: Namespace) -> None:
+    from fedchain.storage.model_folder import refuse_inside_model
+
     output = Path(args.output).resolve()
     if any(Path(file).resolve() == output for name in _INPUTS if (file := getattr(args, name, None))):
         raise InputError(f"--output {args.output} is one of the files to read. Give another name.")
-    if args.model and output.parent == Path(args.model).resolve():
-        raise InputError("A file in the model's folder would make it fail verification. Give another --output.")
+    refuse_inside_model(output)
     made = getattr(args, "out", None) and output.parent == Path(args.out).resolve()
     if output.is_dir() or not (made or os.access(output.parent, os.W_OK)):
         raise InputError(f"Cannot write {args.output}. Give --output a file in a folder that you can write to.")

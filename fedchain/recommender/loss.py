@@ -79,7 +79,7 @@ class LocalLoss:
         return functional.softplus(_log_sum_exp(rivals) - scores).mean()
 
     def _negatives(self, rng: np.random.Generator) -> NDArray[np.bool_]:
-        sampled = rng.random(len(self._chance), np.float32) < self._chance
+        sampled: NDArray[np.bool_] = rng.random(len(self._chance), np.float32) < self._chance
         sampled[rng.integers(len(sampled))] |= not sampled.any()
         return sampled
 

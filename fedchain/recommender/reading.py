@@ -9,10 +9,13 @@ from fedchain.recommender.attributes import Bags
 from fedchain.recommender.traits import traits_of
 from fedchain.tables import Attributes, Columns, Interactions, Source, read_attributes, read_interactions, read_item_map
 from fedchain.tables.columns import fold
+from fedchain.tables.sources import path_of
 
 
-def read_items(source: Source, columns: Columns) -> Attributes:
-    items = read_attributes(source, kind="item", id_column=columns.items_id, encoding=columns.encoding)
+def read_items(source: Source, columns: Columns, purchases: Source | None = None) -> Attributes:
+    paths = [path.resolve() for each in (source, purchases) if each is not None and (path := path_of(each))]
+    orders = source is purchases or (len(paths) == 2 and paths[0] == paths[1])
+    items = read_attributes(source, kind="item", id_column=columns.items_id, encoding=columns.encoding, orders=orders)
     # Items' attributes are published, and the file may be the orders themselves.
     private = {fold(name) for name in (columns.user, columns.terminal) if name and not name.isdecimal()}
     _tell("Items", items.notes)

@@ -105,7 +105,7 @@ class Recommender:
         columns: Columns | None = None,
     ) -> Recommendations:
         """The top `k` items for these customers, or for everyone in `history` and `customers`."""
-        _require_positive(k)
+        require_positive(k)
         known = self.bind(history, customers=customers, columns=columns)
         return known.recommend(users, k=k, new_only=new_only, allow=allow, deny=deny)
 
@@ -138,7 +138,7 @@ class Recommender:
         self, items: Ids | None = None, *, k: int = 10, allow: Ids | None = None, deny: Ids | None = None
     ) -> Recommendations:
         """The `k` items nearest to each of these, or to every item, by cosine. An unknown one gets no rows."""
-        _require_positive(k)
+        require_positive(k)
         asked = [
             item for item in map(clean_id, _each(self._position if items is None else items)) if item in self._position
         ]
@@ -182,7 +182,7 @@ class Recommender:
         new_only: bool,
         barred: Indices | None,
     ) -> Recommendations:
-        _require_positive(k)
+        require_positive(k)
         tops = []
         for batch in batches(len(users), len(self._position)):
             own = None if traits is None else traits.take(users[batch].astype(np.int64))
@@ -252,6 +252,6 @@ def _joined(tops: list[Top]) -> Top:
     return Top(np.concatenate([top.items for top in tops]), np.concatenate([top.scores for top in tops]))
 
 
-def _require_positive(k: int) -> None:
+def require_positive(k: int) -> None:
     if k < 1:
         raise InputError(f"-k must be at least 1, not {k}.")

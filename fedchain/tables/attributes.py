@@ -28,6 +28,7 @@ Kind = Literal["item", "user"]
 
 _SPELLINGS = {"item": (ITEM[0], *ANY_ID, *ITEM[1:]), "user": (USER[0], *ANY_ID, *USER[1:])}
 _USUAL_ATTRIBUTES = "title|name|description|category|brand|price|image|age|gender|country|city"
+_ABOUT_PRODUCTS = f"{ITEM[2]}|(item|product|商品)?(title|description|category|brand|genres?|image|描述|类别|品牌)"
 _ID_FLAGS = {"item": "--items-id-column", "user": "--customers-id-column"}
 
 
@@ -50,14 +51,18 @@ def read_attributes(
     id_column: str | None = None,
     encoding: str | None = None,
     sheet: str | None = None,
+    orders: bool = False,
 ) -> Attributes:
-    """Read a table of items or customers. An id on several rows gets its commonest values."""
+    """Read a table of items or customers. An id on several rows gets its commonest values.
+
+    A table whose ids repeat is taken for order lines, and `orders` says so of any other.
+    """
     pattern = expected((*ITEM, *USER, *ANY_ID, _USUAL_ATTRIBUTES), [id_column])
     with open_table(source, pattern, Columns(encoding=encoding, sheet=sheet)) as table:
         key = _id_column(table, kind, id_column, f"name it with {_ID_FLAGS[kind]}")
         table.load({f"c{index}": index for index in range(len(table.names))})
         ids = _load_ids(table, key)
-        columns, notes = _describe(table, kind, key, ids)
+        columns, notes = _describe(table, kind, key, ids, orders)
     if not any(table.names):
         notes.append(f"Found no header, so the first row is data and column {key + 1} holds the ids.")
     path = path_of(source)
@@ -104,13 +109,15 @@ def _load_ids(table: Table, column: int) -> Coded:
     return ids
 
 
-def _describe(table: Table, kind: Kind, key: int, ids: Coded) -> tuple[dict[str, list[str | None]], list[str]]:
+def _describe(
+    table: Table, kind: Kind, key: int, ids: Coded, orders: bool
+) -> tuple[dict[str, list[str | None]], list[str]]:
     """The columns that describe the ids, and the notes on them."""
     other = USER if kind == "item" else ITEM
-    orders = any(spelled(name, "|".join(other)) for i, name in enumerate(table.names) if i != key)
-    rows_each = int(np.count_nonzero(ids.codes >= 0)) / len(ids.values)
-    orders = rows_each > (1 if orders else 3)  # The customer's column may have any name, or none.
-    # An item's attributes are published with the model, so a customer's id must never become one.
+    headed = any(spelled(name, "|".join(other)) for i, name in enumerate(table.names) if i != key)
+    orders |= int(np.count_nonzero(ids.codes >= 0)) / len(ids.values) > (1 if headed else 1.2)
+    # An item's attributes are published with the model, and a column about customers may have any header. So
+    # order lines give an item only the columns that are known to be about products.
     foreign = "|".join(other + TIME + QUANTITY if orders else USER * (kind == "item"))
     columns, skipped, conflicts = {}, [], []
     nameless = np.zeros(len(ids.codes), bool)
@@ -124,7 +131,8 @@ def _describe(table: Table, kind: Kind, key: int, ids: Coded) -> tuple[dict[str,
         nameless |= (ids.codes < 0) & (cells.codes >= 0)
         label = table.label(index) if table.names.count(name) == 1 else f"{name} {index + 1}".strip()
         values, conflicting = _commonest(ids, cells)
-        if (name and spelled(name, foreign)) or (orders and 2 * len(conflicting) > len(ids.values)):
+        unknown = kind == "item" and not spelled(name, _ABOUT_PRODUCTS)
+        if (name and spelled(name, foreign)) or (orders and (unknown or 2 * len(conflicting) > len(ids.values))):
             skipped.append(repr(label))
             continue
         columns[label] = values
@@ -132,7 +140,7 @@ def _describe(table: Table, kind: Kind, key: int, ids: Coded) -> tuple[dict[str,
             conflicts.append(f"{label!r} ({len(conflicting):,}, such as {ids.values[conflicting[0]]!r})")
     notes = {
         f"Left out rows without an id: {nameless.sum():,}.": nameless.any(),
-        f"Left out columns that describe orders: {', '.join(skipped)}.": skipped,
+        f"Left out columns that may describe orders: {', '.join(skipped)}.": skipped,
         f"Repeated ids disagree on {', '.join(conflicts)}; each got its commonest value.": conflicts,
     }
     return columns, [note for note, applies in notes.items() if applies]

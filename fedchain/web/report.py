@@ -24,7 +24,7 @@ from fedchain.provenance import history
 from fedchain.provenance.audit import Audit, Auditor
 from fedchain.provenance.turns import Round
 from fedchain.storage.home import Home
-from fedchain.storage.model_folder import is_model_folder
+from fedchain.storage.model_folder import refuse_inside_model
 from fedchain.storage.nodes import Access
 from fedchain.storage.store import Store
 from fedchain.web import plain_words
@@ -128,8 +128,7 @@ def _read(evaluation: Evaluation | StrPath) -> Evaluation:
 
 
 def _require_replaceable(output: Path) -> None:
-    if is_model_folder(output.parent):
-        raise InputError("A file in a model's folder would make it fail verification. Give another --output.")
+    refuse_inside_model(output)
     if output.is_file():
         with output.open("rb") as file:
             if _MARK in file.read(1024):

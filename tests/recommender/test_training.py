@@ -21,6 +21,7 @@ from fedchain.recommender.loss import LocalLoss
 from fedchain.recommender.ranking import Ranker
 from fedchain.recommender.toy_shop import AISLES
 from fedchain.storage.home import Home
+from fedchain.storage.nodes import Access
 from tests.support.commands import contents
 
 
@@ -62,7 +63,7 @@ def test_features_and_first_weights_do_not_depend_on_the_number_of_cores(describ
     )
     for cores in (1, 4):
         torch.set_num_threads(cores)
-        genesis = prepare(tables, Encoders(), Settings()).simulation.genesis
+        genesis = prepare(tables, Encoders(), Settings()).genesis
         found.append((genesis.files, genesis.weights.tobytes()))
     torch.set_num_threads(before)
     assert found[0] == found[1]
@@ -80,12 +81,23 @@ def test_an_order_file_given_as_items_publishes_nothing_about_customers(describe
     }
 
 
+def test_a_long_tail_of_orders_given_as_items_publishes_no_column_about_customers(train, tmp_path):
+    orders = tmp_path / "orders.csv"
+    orders.write_text("Loyalty card,sku,Day\n" + "".join(f"card{n % 30},sku{n},{n % 7}\n" for n in range(90)))
+    trained = train(orders, items=str(orders), columns=Columns(user="1", time="Day"))
+    assert not (trained.model / "content.msgpack").exists()
+
+
+def design_of(simulation):
+    return Design.read(simulation.genesis.files, simulation.genesis.layout)
+
+
 def test_a_child_with_a_grown_catalogue_starts_where_its_parent_stopped(described, train):
     old = pd.read_csv(described.items).drop(columns="photo")
     grown = pd.concat([old[1:], pd.DataFrame({"sku": ["a", "z"], "title": ["Fine pets", "Fine toys"]})])
-    parent = load_parent(described.path, Home(described.home))
+    parent = load_parent(described.path, Access(Home(described.home)))
     tables = read_tables(described.orders, grown, None, 3, Columns(), Settings())
-    design = prepare(tables, Encoders(), Settings()).design
+    design = design_of(prepare(tables, Encoders(), Settings()))
     design, child = training.first_network(design, 0, parent)
 
     def scores(design, network):
@@ -106,8 +118,8 @@ def test_a_child_with_a_grown_catalogue_starts_where_its_parent_stopped(describe
 def test_sets_without_times_are_learnt(described):
     tables = read_tables(described.orders, None, None, 3, Columns(time="none"), Settings())
     prepared = prepare(tables, Encoders(), Settings(rounds=50, batch_size=64))
-    design, everything = prepared.design, training.Share.of(tables.rows, None)
-    ranker = baselines.pooled(design, everything, prepared.simulation.settings, 1, lambda: None)
+    design, everything = design_of(prepared), training.Share.of(tables.rows, None)
+    ranker = baselines.pooled(design, everything, prepared.settings, 1, lambda: None)
     owned = [design.catalogue.index(f"{aisle}-{n}") for aisle in AISLES for n in (0, 1)]
     sets = Baskets(np.arange(16, dtype=np.int32) // 2, np.array(owned, np.int32), None)
     best = ranker(sets, np.arange(8, dtype=np.int32), None)[0].argmax(1).tolist()
@@ -122,11 +134,12 @@ def test_the_smallest_data_trains(train):
 
 
 def test_a_loss_takes_its_randomness_from_its_generator_alone(described):
-    prepared = prepare(
-        read_tables(described.orders, None, described.customers, 3, Columns(), Settings()), Encoders(), Settings()
+    tables = read_tables(described.orders, None, described.customers, 3, Columns(), Settings())
+    design, share = (
+        design_of(prepare(tables, Encoders(), Settings())),
+        training.shares_of(tables.rows, tables.traits)[0],
     )
-    share, network = prepared.shares[0], prepared.design.network()
-    loss = LocalLoss(prepared.design, share.baskets, share.traits, 32)
+    network, loss = design.network(), LocalLoss(design, share.baskets, share.traits, 32)
     first, again, other = (loss(network, np.random.default_rng(seed)).item() for seed in (0, 0, 1))
     assert first == again != other
 

@@ -42,7 +42,7 @@ def test_an_order_file_gives_a_catalogue_without_its_customers(saved):
     text = "CustomerID,sku,title,qty,town\n1,a,Tea,1,York\n1,a,Tea,1,Bath\n2,b,Jam,1,York\n2,b,Jam,1,Ely\n"
     found = read_attributes(saved(text), kind="item")
     assert (found.ids, found.columns) == (["a", "b"], {"title": ["Tea", "Jam"]})
-    assert found.notes == ["Left out columns that describe orders: 'CustomerID', 'qty', 'town'."]
+    assert found.notes == ["Left out columns that may describe orders: 'CustomerID', 'qty', 'town'."]
 
 
 @pytest.mark.parametrize(

@@ -1,0 +1,40 @@
+"""Each archive here is a finished run as a release stored it, on a generated shop. Every later release must open it.
+
+The keys in it were made for it alone, and exist only on its embedded chain.
+"""
+
+import json
+import tarfile
+from pathlib import Path
+
+import pytest
+
+import fedchain
+
+
+@pytest.mark.parametrize("version", [1])
+def test_a_released_home_store_and_model_open_whole(tmp_path, version):
+    with tarfile.open(Path(__file__).with_name(f"{version}.tar.gz")) as archive:
+        archive.extractall(tmp_path, filter="data")
+    expected = json.loads((tmp_path / "expected.json").read_text())
+    home, model, orders = tmp_path / "home", tmp_path / "shop/model", tmp_path / "orders.csv"
+
+    for judgement in (fedchain.verify(model, home=home), fedchain.audit(tmp_path / "shop/store", home=home)):
+        assert (judgement.verdict, judgement.run, judgement.model_hash) == (
+            "holds",
+            expected["run"],
+            expected["model_hash"],
+        )
+    assert [(run.run, run.stage) for run in fedchain.runs(home=home)] == [(expected["run"], "final, disputed")]
+    assert [anchored.model for anchored in fedchain.history(model, home=home).rounds] == expected["rounds"]
+
+    recommender = fedchain.Recommender.load(model, home=home).with_new_items(tmp_path / "new-items.csv")
+    rows = recommender.recommend(orders, ["c0001"], k=100, customers=tmp_path / "customers.csv")
+    assert {row.item: row.score for row in rows} == pytest.approx(expected["scores"], abs=1e-3)
+
+    settings = fedchain.Settings(rounds=1)
+    child = fedchain.train(
+        orders, tmp_path / "child", items=tmp_path / "items.csv", parent=model, settings=settings, home=home
+    )
+    assert child.run.rpartition(":")[0] == expected["run"].rpartition(":")[0], "the chain and registry carry on"
+    assert fedchain.revoke(model, home=home).stage == "revoked", "the keys still sign"
