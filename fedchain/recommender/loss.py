@@ -25,6 +25,8 @@ _LARGEST_SET = 200
 """Of a larger set of items, one example takes about this many."""
 _FORGOTTEN = 0.02
 """The share of moments that go without their history, so that a stranger gets a sensible answer."""
+_CAUTION = 1e-5
+"""Holds back attributes that few customers share, such as postcodes, which would learn those few by heart."""
 _ABSENT = -40.0
 """Added to a score to take it out of a softmax."""
 
@@ -67,6 +69,7 @@ class LocalLoss:
     def _strangers_loss(self, network: Network, rng: np.random.Generator) -> Tensor:
         """Predict any purchase from its customer's attributes alone."""
         assert network.first_appeal is not None
+        assert network.first_traits is not None
         rows = rng.integers(len(self._own.item), size=self._batch_size)
         bought, negatives = self._own.item[rows], np.flatnonzero(self._negatives(rng))
         customers = network.strangers(len(rows), self._some_traits(self._own.owner[self._own.basket[rows]], rng))
@@ -76,7 +79,8 @@ class LocalLoss:
         offset = appeal[len(rows) :] - network.tensor(np.log(self._chance[negatives]))
         rivals = torch.addmm(offset, customers, vectors[len(rows) :].T)
         rivals = rivals.masked_fill(network.tensor(bought[:, None] == negatives), _ABSENT)
-        return functional.softplus(_log_sum_exp(rivals) - scores).mean()
+        surprise = functional.softplus(_log_sum_exp(rivals) - scores).mean()
+        return surprise + _CAUTION * network.first_traits.square().sum()
 
     def _negatives(self, rng: np.random.Generator) -> NDArray[np.bool_]:
         sampled: NDArray[np.bool_] = rng.random(len(self._chance), np.float32) < self._chance
