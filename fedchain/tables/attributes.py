@@ -131,8 +131,8 @@ def _describe(
         nameless |= (ids.codes < 0) & (cells.codes >= 0)
         label = table.label(index) if table.names.count(name) == 1 else f"{name} {index + 1}".strip()
         values, conflicting = _commonest(ids, cells)
-        unknown = kind == "item" and not spelled(name, _ABOUT_PRODUCTS)
-        if (name and spelled(name, foreign)) or (orders and (unknown or 2 * len(conflicting) > len(ids.values))):
+        suspect = not spelled(name, _ABOUT_PRODUCTS) if kind == "item" else 2 * len(conflicting) > len(ids.values)
+        if (name and spelled(name, foreign)) or (orders and suspect):
             skipped.append(repr(label))
             continue
         columns[label] = values
