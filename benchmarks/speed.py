@@ -6,7 +6,7 @@ import sys
 from dataclasses import asdict
 from pathlib import Path
 
-from suites import commands, parties, race, recommending, rounds, scale, serving
+from suites import commands, movielens, parties, race, recommending, rounds, scale, serving
 from suites.figures import Bench, Skipped
 from trials import scratch
 
@@ -14,11 +14,10 @@ SUITES = {
     "rounds": rounds.rounds,
     "parties": parties.parties,
     "commands": commands.commands,
-    "audit": commands.audit,
+    "movielens": movielens.movielens,
     "recommending": recommending.recommending,
     "serving": serving.serving,
     "scale": scale.scale,
-    "crowd": scale.crowd,
     "race": race.race,
 }
 

@@ -1,6 +1,5 @@
-"""Every command and its API call on a small and a large generated shop, and the audit of a real run."""
+"""Every command and its API call on a small and a large generated shop."""
 
-import hashlib
 import os
 import runpy
 from collections.abc import Callable, Iterator
@@ -8,9 +7,7 @@ from functools import partial
 from statistics import median
 
 import fedchain
-from fedchain.protocol.run import Run
-from suites.figures import ROOT, Bench, Figure, folder_bytes, seconds_of
-from suites.rounds import Clock
+from suites.figures import ROOT, Bench, Figure, seconds_of
 from suites.trivial import Quadratic, no_batch
 
 SHOPS = {"small": (3_000, 300, 150), "large": (700_000, 35_000, 7_000)}
@@ -83,37 +80,4 @@ def _among_parties(bench: Bench) -> Iterator[Figure]:
             command = ("open", "--items", items, "--members", *cards, "--store", store, "--home", home)
             yield from _both(
                 bench, size, command, partial(fedchain.open_run, items=items, members=cards, store=store, home=home)
-            )
-
-
-def audit(bench: Bench) -> Iterator[Figure]:
-    """Of the default run on MovieLens-1M, with that run's traffic in both vote modes."""
-    for votes in ("masked", "open"):
-        out, clock = bench.folder / votes, Clock()
-        settings = fedchain.Settings(votes="masked" if votes == "masked" else "open")
-        trained = fedchain.train(
-            bench.data / "ml-1m/interactions.csv.gz", out, settings=settings, home=bench.home, progress=clock
-        )
-        run, count = Run((out / "model/manifest.json").read_bytes()), len(list(out.glob("store/*/*/votes/*")))
-        sent = folder_bytes(out, "store/*/0x*/*/*")
-        yield Figure(
-            f"{votes}: bits a parameter in a vote",
-            8 * folder_bytes(out, "store/*/*/votes/*") / count / run.parameters,
-            "bits",
-        )
-        yield Figure(f"{votes}: up, for a terminal's turn ({run.parameters:,} parameters)", sent / count / 1e3, "kB")
-        down = folder_bytes(out, "store/*/*/votes/*") + folder_bytes(out, "store/*/*/records/*")
-        yield Figure(f"{votes}: down, for each party and round", down / trained.rounds / 1e3, "kB")
-        yield Figure(f"{votes}: the store, {trained.rounds} rounds", folder_bytes(out / "store") / 1e6, "MB")
-
-        auditing = seconds_of(lambda: fedchain.audit(out / "store", home=bench.home).require(), 3)  # noqa: B023
-        training = clock.ends[trained.rounds] - clock.ends[0]
-        yield Figure(f"{votes}: the rounds of training", training, "s")
-        yield Figure(f"{votes}: audit, past start-up", auditing, "s")
-        if votes == "masked":
-            block = os.urandom(run.parameters)
-            hashing = seconds_of(lambda: [hashlib.sha256(block) for _ in range(count + 4 * trained.rounds)], 3)  # noqa: B023
-            yield Figure("training over audit", training / auditing, "times", at_least=20)
-            yield Figure(
-                "audit over SHA-256 of the votes and each round's weights", auditing / hashing, "times", at_most=4
             )

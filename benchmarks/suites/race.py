@@ -14,10 +14,10 @@ from fedchain.tables import write_table
 from suites.figures import Bench, Figure
 
 GOAL = 0.15
-SHORT = ("--rounds", 120)
+SHORT = ("--rounds", 100)
 
 
-def movielens(bench: Bench) -> Path:
+def write_split(bench: Bench) -> Path:
     """Write the training rows, the held-out last items and the catalogue, and return the first."""
     holdout = hold_out(purchases(bench.data, "ml-1m"))
     past, orders = holdout.past, bench.folder / "past.csv"
@@ -35,7 +35,7 @@ def ndcg(bench: Bench, model: Path) -> float:
 
 
 def race(bench: Bench) -> Iterator[Figure]:
-    orders = movielens(bench)
+    orders = write_split(bench)
     ours = bench.fedchain("train", orders, "--items", "items.csv", "--out", "out", *SHORT).seconds
     yield Figure(f"fedchain train {' '.join(map(str, SHORT))}, the whole command", ours, "s")
     yield Figure("its NDCG@10", ndcg(bench, bench.folder / "out/model"), "", at_least=GOAL)

@@ -1,4 +1,4 @@
-"""Large data, a large model and a large roster, each beside a tenth of itself."""
+"""Large data and a large model, each beside a tenth of itself."""
 
 import shutil
 import sys
@@ -7,7 +7,6 @@ from pathlib import Path
 
 import fedchain
 from suites.figures import Bench, Figure, Ran
-from suites.race import movielens, ndcg
 from suites.trivial import Quadratic, no_batch
 
 
@@ -27,24 +26,6 @@ def scale(bench: Bench) -> Iterator[Figure]:
             shutil.rmtree(bench.folder / "out")
             yield Figure(f"20 rounds, {share:,} {unit}", ran.seconds, "s")
             yield Figure("its peak memory", ran.gigabytes, "GB", at_most=8)
-
-
-def crowd(bench: Bench) -> Iterator[Figure]:
-    """On MovieLens-1M, against 10 terminals with the default settings."""
-    orders, quality = movielens(bench), {}
-    runs = {
-        "10 terminals": (),
-        "1,000 terminals, 100 a round, 200 rounds": ("--terminals", 1000, "--cohort", 100, "--rounds", 200),
-    }
-    for name, flags in runs.items():
-        ran = bench.fedchain("train", orders, "--items", "items.csv", "--out", "out", *flags)
-        quality[name] = ndcg(bench, bench.folder / "out/model")
-        shutil.rmtree(bench.folder / "out")
-        yield Figure(name, ran.seconds, "s")
-        yield Figure("its peak memory", ran.gigabytes, "GB", at_most=4)
-        yield Figure("its NDCG@10", quality[name], "")
-    few, many = quality.values()
-    yield Figure("quality of 1,000 terminals over that of 10", 100 * many / few, "%", at_least=85)
 
 
 if __name__ == "__main__":
