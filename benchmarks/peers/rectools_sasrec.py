@@ -1,6 +1,6 @@
 """Seconds that RecTools' SASRec takes from a file to a full-ranking NDCG@10, less the time spent evaluating.
 
-python rectools_sasrec.py PAST.csv LAST.csv GOAL [SETTINGS_AS_JSON]
+python rectools_sasrec.py PAST.csv LAST.csv GOAL MOST_SECONDS [SETTINGS_AS_JSON]
 """
 
 import json
@@ -13,16 +13,15 @@ from rectools.dataset import Dataset
 from rectools.models import SASRecModel
 
 SETTINGS = {"n_factors": 64, "n_blocks": 2, "n_heads": 1, "session_max_len": 100, "lr": 0.001}
-MOST_EPOCHS = 200
 
 began = time.perf_counter()
 past = pd.read_csv(sys.argv[1])
 dataset = Dataset.construct(past.assign(weight=1.0, datetime=pd.to_datetime(past["position"], unit="s")))
-model = SASRecModel(**SETTINGS | json.loads(sys.argv[4] if sys.argv[4:] else "{}"))
+model = SASRecModel(**SETTINGS | json.loads(sys.argv[5] if sys.argv[5:] else "{}"))
 seconds, last = time.perf_counter() - began, pd.read_csv(sys.argv[2])
 
 ndcg, epochs = 0.0, 0
-while ndcg < float(sys.argv[3]) and epochs < MOST_EPOCHS:
+while ndcg < float(sys.argv[3]) and seconds < float(sys.argv[4]):
     began = time.perf_counter()
     model.fit_partial(dataset, min_epochs=2, max_epochs=2)
     seconds, epochs = seconds + time.perf_counter() - began, epochs + 2

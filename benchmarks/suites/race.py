@@ -14,6 +14,8 @@ from fedchain.tables import write_table
 from suites.figures import Bench, Figure
 
 GOAL = 0.15
+PATIENCE = 12
+"""RecTools is stopped after this many times fedchain's seconds. Its time is then a lower bound."""
 SHORT = ("--rounds", 100)
 
 
@@ -39,7 +41,7 @@ def race(bench: Bench) -> Iterator[Figure]:
     ours = bench.fedchain("train", orders, "--items", "items.csv", "--out", "out", *SHORT).seconds
     yield Figure(f"fedchain train {' '.join(map(str, SHORT))}, the whole command", ours, "s")
     yield Figure("its NDCG@10", ndcg(bench, bench.folder / "out/model"), "", at_least=GOAL)
-    theirs = bench.peer("rectools_sasrec.py", orders, "last.csv", GOAL)
+    theirs = bench.peer("rectools_sasrec.py", orders, "last.csv", GOAL, PATIENCE * ours)
     yield Figure(f"RecTools SASRec, {theirs['epochs']} epochs, less the time to evaluate them", theirs["seconds"], "s")
     yield Figure("its NDCG@10", theirs["ndcg"], "")
     yield Figure("RecTools over fedchain", theirs["seconds"] / ours, "times", at_least=10)
