@@ -1,6 +1,7 @@
 """The service under a steady load, from a client on the same machine."""
 
 import asyncio
+import gc
 import json
 import random
 import subprocess
@@ -65,6 +66,7 @@ async def _load(url: str) -> list[float]:
     async with aiohttp.ClientSession(url) as session:
         async with session.get("/health") as ready:
             ready.raise_for_status()
+        gc.freeze()  # A pause of this client would count against the service.
         began = time.perf_counter()
         async with asyncio.TaskGroup() as requests:
             for number in range(RATE * SECONDS):

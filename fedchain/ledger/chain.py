@@ -12,6 +12,7 @@ import requests
 from eth_abi.exceptions import DecodingError
 from eth_typing import HexStr
 from web3 import HTTPProvider, Web3
+from web3.contract import Contract
 from web3.exceptions import BlockNotFound, ContractLogicError, Web3Exception, Web3RPCError
 from web3.middleware import ExtraDataToPOAMiddleware
 from web3.providers import BaseProvider
@@ -41,6 +42,7 @@ class Chain:
     def __init__(self, node: Node, embedded_file: Path) -> None:
         self.node = node
         self.embedded = node.rpc == EMBEDDED
+        self._contracts: dict[str, Contract] = {}
         provider: BaseProvider
         if self.embedded:
             from fedchain.ledger.embedded import EmbeddedProvider
@@ -71,6 +73,12 @@ class Chain:
     @property
     def development(self) -> bool:
         return self.id in DEVELOPMENT_CHAIN_IDS
+
+    def contract(self, address: str, abi: Any) -> Contract:
+        """web3 builds classes for each function of the ABI, so one contract object is kept for each address."""
+        if address not in self._contracts:
+            self._contracts[address] = self._w3.eth.contract(Web3.to_checksum_address(address), abi=abi)
+        return self._contracts[address]
 
     def latest_block(self) -> int:
         with self.asking() as w3:

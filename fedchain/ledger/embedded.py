@@ -2,6 +2,7 @@
 
 import sqlite3
 import threading
+from contextlib import closing
 from pathlib import Path
 from typing import Any
 
@@ -36,13 +37,13 @@ class EmbeddedProvider(EthereumTesterProvider):
     def __init__(self, path: Path) -> None:
         self._path = path
         self._lock = threading.Lock()
-        self._sql: sqlite3.Connection | None = None
         self._backend = _Backend(vm_configuration=((0, CancunVM),))
         super().__init__(EthereumTester(self._backend))
 
     def make_request(self, method: RPCEndpoint, params: Any) -> RPCResponse:
         try:
-            with self._lock, self._connection() as sql:
+            with self._lock, closing(sqlite3.connect(self._path, _BUSY_SECONDS, isolation_level=None)) as sql, sql:
+                self._create_if_new(sql)
                 sql.execute("BEGIN IMMEDIATE" if method.startswith("eth_send") else "BEGIN")
                 self._backend.load(sql)
                 return super().make_request(method, params)
@@ -52,17 +53,13 @@ class EmbeddedProvider(EthereumTesterProvider):
                 "Check the disk's free space and the file's permissions, or restore the file from a backup.",
             ) from error
 
-    def _connection(self) -> sqlite3.Connection:
-        if self._sql is None:
-            sql = sqlite3.connect(self._path, _BUSY_SECONDS, isolation_level=None, check_same_thread=False)
-            if not sql.execute("SELECT 1 FROM sqlite_master").fetchone():
-                with sql:
-                    sql.execute("BEGIN IMMEDIATE")
-                    sql.execute("CREATE TABLE IF NOT EXISTS nodes (key BLOB PRIMARY KEY, value BLOB NOT NULL)")
-                    if not sql.execute("SELECT 1 FROM nodes").fetchone():
-                        self._backend.create(sql)
-            self._sql = sql
-        return self._sql
+    def _create_if_new(self, sql: sqlite3.Connection) -> None:
+        if not sql.execute("SELECT 1 FROM sqlite_master").fetchone():
+            with sql:
+                sql.execute("BEGIN IMMEDIATE")
+                sql.execute("CREATE TABLE IF NOT EXISTS nodes (key BLOB PRIMARY KEY, value BLOB NOT NULL)")
+                if not sql.execute("SELECT 1 FROM nodes").fetchone():
+                    self._backend.create(sql)
 
 
 class _Backend(PyEVMBackend):  # type: ignore[misc]

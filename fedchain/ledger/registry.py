@@ -45,8 +45,7 @@ class Registry:
     def __init__(self, chain: Chain, address: str) -> None:
         self.chain = chain
         self.address = address.lower()
-        with chain.asking() as w3:
-            self._contract = w3.eth.contract(Web3.to_checksum_address(address), abi=artefact()["abi"])
+        self._contract = chain.contract(address, artefact()["abi"])
 
     @classmethod
     def deploy(cls, sender: Sender) -> "Registry":

@@ -1,7 +1,7 @@
 """Reaching a chain from a home, which remembers the node behind each registry that it has used."""
 
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
 
@@ -28,6 +28,8 @@ class Access:
     rpc: str | None = None
     confirmations: int | None = None
     key: StrPath | None = None
+    _chains: dict[Node, Chain] = field(default_factory=dict, init=False, repr=False)
+    """Connecting costs more than asking, and a service asks again and again."""
 
     def __post_init__(self) -> None:
         Node(self.rpc or EMBEDDED, self.confirmations)
@@ -127,7 +129,10 @@ class Access:
         rpc = self.rpc or known.rpc
         # A depth chosen for one node says nothing about another.
         depth = known.confirmations if self.confirmations is None and rpc == known.rpc else self.confirmations
-        return Chain(Node(rpc, depth), self.home.chain_file)
+        node = Node(rpc, depth)
+        if node not in self._chains:
+            self._chains[node] = Chain(node, self.home.chain_file)
+        return self._chains[node]
 
     def _remember(self, registry: Registry, *, current: bool) -> None:
         chain = registry.chain
