@@ -2,6 +2,7 @@
 
 import os
 import pty
+import re
 import shutil
 import signal
 import subprocess
@@ -53,7 +54,8 @@ def test_the_outputs_hold_no_customer_id_or_secret(shop):
     keys = [shop.home / "keys/account.key", *shop.home.glob("runs/*/keys.json")]
     secrets = [word[:64] for key in keys for word in key.read_text().split("0x")[1:]]
     assert len(secrets) == 11
-    assert not [text for text in ("c0001", "c0120", *secrets) if text.encode() in published]
+    assert not [secret for secret in secrets if secret.encode() in published]
+    assert not re.search(rb'"c0[01]\d\d"|\nc0[01]\d\d,', published), "as a whole id: any hash may contain such digits"
 
 
 def test_settings_come_from_a_toml_file_and_flags_override_it(shop, tmp_path):

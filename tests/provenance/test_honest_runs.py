@@ -1,11 +1,13 @@
 """Honest runs always hold, and no mutation of their files does."""
 
+import gc
 import random
 import tracemalloc
 
 import pytest
 
 import fedchain
+from fedchain.protocol import messages, signing
 from fedchain.protocol.checks import Check
 from fedchain.protocol.replay import finished
 from fedchain.provenance import turns
@@ -88,6 +90,7 @@ def test_no_mutation_of_a_model_folder_holds_or_crashes(scripted):
 
 def test_memory_does_not_grow_with_the_rounds(scripted, monkeypatch):
     monkeypatch.setattr(turns, "LISTED_ROUNDS", 5)
+    monkeypatch.setattr(messages, "recover", signing.recover.__wrapped__)  # Its cache is bounded, but still filling.
     run = scripted(terminals=3, rounds=300, votes="open")
     while not finished(run.run, run.state):
         run.play(counted=[0]).play({}) if run.state.updates < 299 else run.play()
@@ -95,6 +98,7 @@ def test_memory_does_not_grow_with_the_rounds(scripted, monkeypatch):
 
     def measure(status):
         if status.done in (100, 299):
+            gc.collect()
             held.append(tracemalloc.get_traced_memory()[0])
 
     tracemalloc.start()
