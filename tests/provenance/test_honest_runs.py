@@ -2,6 +2,7 @@
 
 import gc
 import random
+import sys
 import tracemalloc
 
 import pytest
@@ -98,8 +99,10 @@ def test_memory_does_not_grow_with_the_rounds(scripted, monkeypatch):
 
     def measure(status):
         if status.done in (100, 299):
+            sys._clear_type_cache()  # The interpreter's own, of 4,096 attribute names.
             gc.collect()
-            held.append(tracemalloc.get_traced_memory()[0])
+            ours = tracemalloc.take_snapshot().filter_traces([tracemalloc.Filter(True, f"{fedchain.__path__[0]}/*")])
+            held.append(sum(trace.size for trace in ours.traces))
 
     tracemalloc.start()
     try:
@@ -107,7 +110,7 @@ def test_memory_does_not_grow_with_the_rounds(scripted, monkeypatch):
     finally:
         tracemalloc.stop()
     assert (report.rounds, report.void_rounds.count, report.turns[1].uncounted.count) == (599, 299, 299)
-    assert held[-1] - held[0] < 4 * 400, "a list with an entry for each round would take 8 bytes a round"
+    assert 0 < held[-1] < held[0] + 4 * 400, "a list with an entry for each of 400 rounds would take twice that"
 
 
 def test_a_check_that_never_ran_does_not_hold():
