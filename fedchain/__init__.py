@@ -11,11 +11,13 @@ from fedchain.errors import InputError as InputError
 from fedchain.errors import Unavailable as Unavailable
 
 if TYPE_CHECKING:
+    from fedchain.api.cards import keygen as keygen
     from fedchain.api.checking import audit as audit
     from fedchain.api.checking import history as history
     from fedchain.api.checking import runs as runs
     from fedchain.api.checking import verify as verify
     from fedchain.api.demo import demo as demo
+    from fedchain.api.deploying import deploy as deploy
     from fedchain.api.evaluating import evaluate as evaluate
     from fedchain.api.modules import load_module as load_module
     from fedchain.api.modules import module_terminal as module_terminal
@@ -25,8 +27,6 @@ if TYPE_CHECKING:
     from fedchain.api.recommenders import open_run as open_run
     from fedchain.api.recommenders import terminal as terminal
     from fedchain.api.recommenders import train as train
-    from fedchain.api.setup import deploy as deploy
-    from fedchain.api.setup import keygen as keygen
     from fedchain.api.statements import dispute as dispute
     from fedchain.api.statements import revoke as revoke
     from fedchain.api.statements import submit_dispute as submit_dispute
@@ -44,13 +44,14 @@ if TYPE_CHECKING:
     from fedchain.web.server import serve as serve
 
 _MODULES = {
+    "api.cards": "keygen",
     "api.checking": "audit history runs verify",
     "api.demo": "demo",
+    "api.deploying": "deploy",
     "api.modules": "load_module module_terminal open_module_run train_module",
     "api.evaluating": "evaluate",
     "api.parties": "coordinate",
     "api.recommenders": "open_run terminal train",
-    "api.setup": "deploy keygen",
     "api.statements": "dispute revoke submit_dispute witness",
     "errors": "FedchainError InputError Unavailable",
     "federation.settings": "Settings",

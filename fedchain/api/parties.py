@@ -6,9 +6,9 @@ from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
+from fedchain.api.cards import read_card
 from fedchain.api.checking import store_of
 from fedchain.api.outcome import Trained, conclude, require_room
-from fedchain.api.setup import read_card
 from fedchain.api.statements import lodge
 from fedchain.errors import FedchainError, InputError
 from fedchain.federation import costs

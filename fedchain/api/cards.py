@@ -1,6 +1,5 @@
-"""What comes before any run: a registry on a chain, and a key with its card."""
+"""A member's key, and the card that names it."""
 
-from dataclasses import dataclass
 from pathlib import Path
 
 import msgspec
@@ -11,24 +10,8 @@ from fedchain.protocol.encoding import Malformed
 from fedchain.protocol.manifest import Party
 from fedchain.storage.home import Home
 from fedchain.storage.keys import create_key, read_key
-from fedchain.storage.nodes import Access
 
 _CARD_BYTES = 4096
-
-
-@dataclass(frozen=True)
-class Deployment:
-    chain: int
-    registry: str
-    account: str
-
-
-def deploy(
-    *, home: StrPath | None = None, rpc: str | None = None, key: StrPath | None = None, confirmations: int | None = None
-) -> Deployment:
-    """Deploy a registry, which the home's later runs use."""
-    registry, sender = Access(Home(home), rpc, confirmations, key).deploy()
-    return Deployment(registry.chain.id, registry.address, sender.address)
 
 
 def keygen(
