@@ -11,6 +11,7 @@ import torch
 import fedchain
 from fedchain.ledger.sender import Sender
 from fedchain.storage import home, model_folder
+from fedchain.storage.folder import Folder
 from fedchain.storage.journal import Journal
 from fedchain.storage.store import Store
 from tests.federation.test_rules import Point
@@ -90,7 +91,7 @@ def test_a_full_disk_stops_a_run_resumably(tmp_path, monkeypatch):
         raise OSError(errno.ENOSPC, "No space left on device")
 
     with monkeypatch.context() as patch:
-        fill = lambda status: status.done == 1 and patch.setattr(Store, "_require_mounted", full)  # noqa: E731
+        fill = lambda status: status.done == 1 and patch.setattr(Folder, "put", full)  # noqa: E731
         with pytest.raises(fedchain.Unavailable, match="No space left"):
             train(tmp_path / "out", progress=fill)
     assert train(tmp_path / "out", resume=True).model_hash == expected

@@ -57,6 +57,13 @@ def test_a_shared_folder_that_is_gone_is_not_taken_for_absence(tmp_path):
             use()
 
 
+def test_a_write_that_fails_leaves_nothing_in_a_folder(tmp_path):
+    (tmp_path / "a/b").mkdir(parents=True)
+    with pytest.raises(Unavailable, match="Cannot write the store"):
+        Store(tmp_path).put("a/b", b"1")
+    assert [path.name for path in tmp_path.rglob("*")] == ["a", "b"]
+
+
 @pytest.mark.parametrize(
     ("url", "said"), [("ftp://x/y", "folder or s3"), ("s3://me:pw@x", "out of a store"), ("s3://x", "No cred")]
 )
