@@ -43,6 +43,7 @@ def train_module(
     resume: bool = False,
     device: str = "cpu",
     workers: int | None = None,
+    processes: bool = False,
     ray: str | None = None,
     home: StrPath | None = None,
     rpc: str | None = None,
@@ -54,6 +55,7 @@ def train_module(
     """Simulate a federation with one terminal for each entry of `data`.
 
     `module` gives the first weights, and is left as it is: `load_module` fills it with the result.
+    With `processes`, `loss` and `data` run in forks of this process, where the system allows that.
     """
     access, settings = Access(Home(home), rpc, confirmations, key), settings or Settings()
     require_free(Path(out), resume)
@@ -69,7 +71,7 @@ def train_module(
         return [learner.trainer(local, (settings.seed, index)) for index, local in enumerate(losses)]
 
     simulation = Simulation(
-        genesis, settings, len(data), trainers, any_module.fingerprint(samples), workers, ray, device
+        genesis, settings, len(data), trainers, any_module.fingerprint(samples), workers, ray, device, processes
     )
     return run_simulated(simulation, Path(out), access, registry, resume, progress)
 

@@ -34,10 +34,12 @@ class Simulation:
     fingerprint: str
     """Of the terminals' data, so that a run is resumed on the same. It stays in the home."""
     workers: int | None = None
-    """Threads that train; by default, one for each core."""
+    """Threads or processes that train; by default, enough for all cores."""
     ray: str | None = None
     """The address of a cluster to train on instead."""
     device: str = "cpu"
+    processes: bool = True
+    """Whether the trainers may run in forks of this process."""
 
 
 def require_free(out: Path, resume: bool) -> None:
@@ -72,7 +74,8 @@ def run_simulated(
         if simulation.ray is not None:
             trainers, remote = stack.enter_context(ray_cluster.spread(trainers, gpu=simulation.device != "cpu"))
             workers = 2 * remote  # While one turn trains out there, another is masked here.
-        state = simulate(access.home, store, registry, sender, trainers, progress, workers)
+        processes = simulation.processes and simulation.device == "cpu" and simulation.ray is None
+        state = simulate(access.home, store, registry, sender, trainers, progress, workers, processes)
     return conclude(out, store, state, dict(simulation.genesis.files), access)
 
 

@@ -8,7 +8,7 @@ from functools import cached_property
 
 import numpy as np
 
-from fedchain.federation.one_process import all_cores
+from fedchain.federation.cores import all_cores
 from fedchain.federation.settings import Settings
 from fedchain.progress import Progress, Status
 from fedchain.recommender import baselines, defaults, training

@@ -18,7 +18,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from fedchain.errors import InputError
-from fedchain.federation.one_process import all_cores
+from fedchain.federation.cores import all_cores
 from fedchain.protocol.encoding import Malformed
 from fedchain.recommender import pretrained
 from fedchain.recommender.attributes import Bags, picture_files, texts, token_rows

@@ -3,7 +3,7 @@
 import sqlite3
 import threading
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from pathlib import Path
 from typing import Self
 
@@ -23,7 +23,9 @@ class Journal:
         self._path = path
         self._durable = durable
         self._threads = threading.RLock()
+        self._forks: AbstractContextManager[object] | None = None
         self._holder = FileLock(path.with_suffix(".lock"), timeout=0, thread_local=False)
+        self._connection: sqlite3.Connection | None = None
 
     def __enter__(self) -> Self:
         try:
@@ -32,58 +34,64 @@ class Journal:
             raise InputError(
                 f"Another process is already this run's {self._path.stem} in this home. Let it finish, or stop it."
             ) from error
-        try:
-            with self._using():
-                self._path.touch(mode=0o600)
-                self._sql = sqlite3.connect(self._path, isolation_level=None, check_same_thread=False)
-                self._sql.executescript(
-                    f"""
-                    PRAGMA page_size = 32768;
-                    PRAGMA locking_mode = EXCLUSIVE;
-                    PRAGMA journal_mode = WAL;
-                    PRAGMA synchronous = {"FULL" if self._durable else "OFF"};
-                    PRAGMA secure_delete = FAST;
-                    CREATE TABLE IF NOT EXISTS notes (name TEXT PRIMARY KEY, value BLOB NOT NULL);
-                    """
-                )
-        except BaseException:
-            self._holder.release()
-            raise
         return self
 
     def __exit__(self, *_: object) -> None:
         with self._threads:
-            self._sql.close()
+            if self._connection:
+                self._connection.close()
         self._holder.release()
 
+    def share(self, lock: AbstractContextManager[object] | None) -> None:
+        """Let forks of this process use the journal too, taking turns by this lock. Fork before the first use."""
+        assert self._connection is None, "an SQLite connection does not survive a fork"
+        self._forks = lock
+
     def get(self, name: str) -> bytes | None:
-        with self._using():
-            row = self._sql.execute("SELECT value FROM notes WHERE name = ?", (name,)).fetchone()
+        with self._using() as sql:
+            row = sql.execute("SELECT value FROM notes WHERE name = ?", (name,)).fetchone()
         return None if row is None else bytes(row[0])
 
     def save(self, changes: Mapping[str, bytes | memoryview | None], *, erase: bool = False) -> None:
         """Make all the changes in one write. None drops a note. `erase` also clears old values from the log."""
-        with self._using():
-            with self._sql:
-                self._sql.execute("BEGIN")
+        with self._using() as sql:
+            with sql:
+                sql.execute("BEGIN")
                 for name, value in changes.items():
                     if value is None:
-                        self._sql.execute("DELETE FROM notes WHERE name = ?", (name,))
+                        sql.execute("DELETE FROM notes WHERE name = ?", (name,))
                     else:
-                        self._sql.execute(_UPSERT, (name, value))
+                        sql.execute(_UPSERT, (name, value))
             if erase and self._durable:
                 with suppress(sqlite3.OperationalError):  # The save stands, so its caller must not see a failure.
-                    self._sql.execute("PRAGMA wal_checkpoint(TRUNCATE)")
+                    sql.execute("PRAGMA wal_checkpoint(TRUNCATE)")
 
     def compact(self) -> None:
         """Give back the space of dropped notes, and leave no trace of them in the file."""
-        with self._using():
-            self._sql.execute("VACUUM")
+        with self._using() as sql:
+            sql.execute("VACUUM")
 
     @contextmanager
-    def _using(self) -> Iterator[None]:
+    def _using(self) -> Iterator[sqlite3.Connection]:
         try:
-            with self._threads:
-                yield
+            with self._threads, self._forks or nullcontext():
+                self._connection = self._connection or self._connect()
+                yield self._connection
         except (sqlite3.Error, OSError) as error:
             raise unwritable(self._path, error) from error
+
+    def _connect(self) -> sqlite3.Connection:
+        if not self._path.exists():  # Closing any descriptor of the file would drop SQLite's locks on it.
+            self._path.touch(mode=0o600)
+        sql = sqlite3.connect(self._path, isolation_level=None, check_same_thread=False)
+        sql.executescript(
+            f"""
+            PRAGMA page_size = 32768;
+            PRAGMA locking_mode = {"NORMAL" if self._forks else "EXCLUSIVE"};
+            PRAGMA journal_mode = WAL;
+            PRAGMA synchronous = {"FULL" if self._durable else "OFF"};
+            PRAGMA secure_delete = FAST;
+            CREATE TABLE IF NOT EXISTS notes (name TEXT PRIMARY KEY, value BLOB NOT NULL);
+            """
+        )
+        return sql

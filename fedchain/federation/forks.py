@@ -1,0 +1,104 @@
+"""Copies of this process that work for it. Unlike threads, they do not share an interpreter lock."""
+
+import gc
+import multiprocessing
+import os
+import pickle
+import signal
+import sys
+import threading
+import traceback
+from collections.abc import Callable, Sequence
+from multiprocessing.connection import Connection, wait
+from multiprocessing.process import BaseProcess
+from typing import Any, Generic, TypeVar, cast
+
+from fedchain.errors import FedchainError, Unavailable
+
+Task = TypeVar("Task")
+
+
+def can_fork() -> bool:
+    """macOS's libraries do not survive a fork, Windows has none, and a pool's worker may have no children."""
+    return sys.platform == "linux" and not multiprocessing.current_process().daemon
+
+
+class Forks(Generic[Task]):
+    """Each inherits `work`, and all that it refers to, without a copy. None outlives this process."""
+
+    def __init__(self, work: Callable[[Task], None]) -> None:
+        self._work = work
+        self._processes: list[BaseProcess] = []
+        self._pipes: list[Connection] = []
+
+    def __len__(self) -> int:
+        return len(self._processes)
+
+    def start(self, count: int) -> None:
+        context = multiprocessing.get_context("fork")
+        for _ in range(count):
+            ours, theirs = context.Pipe()
+            self._pipes.append(ours)
+            with theirs:
+                process = context.Process(target=self._serve, args=(theirs,), name="fedchain worker", daemon=True)
+                process.start()
+            self._processes.append(process)
+
+    def stop(self) -> None:
+        for process in self._processes:
+            process.kill()
+        for process in self._processes:
+            process.join()
+        for pipe in self._pipes:
+            pipe.close()
+        self._processes, self._pipes = [], []
+
+    def run(self, tasks: Sequence[Task], timeout: float | None = None) -> None:
+        """Give each fork its task, and wait for all. The first error is raised here, and then only `stop` is left."""
+        busy, failure = set[Any](self._pipes), None
+        try:
+            for pipe, task in zip(self._pipes, tasks, strict=True):
+                pipe.send(task)
+            while busy and failure is None:
+                if not (ready := wait(busy, timeout)):
+                    raise TimeoutError
+                busy.remove(ready[0])
+                failure = cast(Connection, ready[0]).recv()
+        except (EOFError, ConnectionError) as error:
+            raise Unavailable(
+                "A worker process was killed, or has crashed.", "If memory ran out, give fewer --workers."
+            ) from error
+        if failure is not None:
+            raise failure
+
+    def _serve(self, pipe: Connection) -> None:
+        signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C is the parent's to answer.
+        signal.signal(signal.SIGTERM, signal.SIG_DFL)
+        gc.freeze()  # A search for garbage would write to, and so copy, every inherited object.
+        threading.Thread(target=_exit_with_parent, daemon=True).start()
+        while True:
+            task = pipe.recv()
+            try:
+                self._work(task)
+            except BaseException as error:  # noqa: BLE001 - raised again in the parent
+                pipe.send(_portable(error))
+            else:
+                pipe.send(None)
+
+
+def _exit_with_parent() -> None:
+    if parent := multiprocessing.parent_process():
+        parent.join()
+        os._exit(1)
+
+
+def _portable(error: BaseException) -> BaseException:
+    """The error in a form that survives the pipe, with the traceback that would be lost there."""
+    trace = "".join(traceback.format_exception(error))
+    try:
+        copy: BaseException = pickle.loads(pickle.dumps(error))
+    except Exception:  # noqa: BLE001 - a user's error can hold anything
+        copy = RuntimeError(repr(error))
+    if not isinstance(error, FedchainError):
+        copy.add_note(f"In a worker process:\n{trace}")
+    return copy
