@@ -2,12 +2,17 @@
 
 import os
 import runpy
-from collections.abc import Callable, Iterator
+import time
+from collections.abc import Callable, Iterator, Mapping
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 from functools import partial
+from pathlib import Path
 from statistics import median
 
 import fedchain
 from suites.figures import ROOT, Bench, Figure, seconds_of
+from suites.serving import served
 from suites.trivial import Quadratic, no_batch
 
 SHOPS = {"small": (3_000, 300, 150), "large": (700_000, 35_000, 7_000)}
@@ -29,6 +34,8 @@ def commands(bench: Bench) -> Iterator[Figure]:
         "verify, 100 MB model", median(bench.fedchain("verify", model).seconds for _ in range(7)), "s", at_most=1.5
     )
     yield Figure("verify, 100 MB model, API", seconds_of(partial(fedchain.verify, model), 3), "s")
+    load = partial(fedchain.load_module, Quadratic(25_000_000), model)
+    yield Figure("load_module, 100 MB model, API", seconds_of(load, 3), "s")
 
 
 def _both(bench: Bench, size: str, command: tuple[object, ...], call: Callable[[], object]) -> Iterator[Figure]:
@@ -64,6 +71,10 @@ def _one_shop(bench: Bench, size: str, shape: tuple[int, int, int]) -> Iterator[
     }
     for command, call in calls.items():
         yield from _both(bench, size, command, call)
+        if command[0] == "train":
+            began = time.perf_counter()
+            with served(bench, model, orders):
+                yield Figure(f"serve, {size}, until it listens", time.perf_counter() - began, "s")
 
 
 def _among_parties(bench: Bench) -> Iterator[Figure]:
@@ -77,7 +88,23 @@ def _among_parties(bench: Bench) -> Iterator[Figure]:
         fedchain.deploy(home=home, rpc=rpc)
         for size, shape in SHOPS.items():
             items = bench.folder / f"orders-{shape[0]}.csv"
-            command = ("open", "--items", items, "--members", *cards, "--store", store, "--home", home)
-            yield from _both(
-                bench, size, command, partial(fedchain.open_run, items=items, members=cards, store=store, home=home)
+            where = {"members": cards, "store": store, "home": home, "settings": fedchain.Settings(rounds=50)}
+            command = ("open", "--items", items, "--members", *cards, "--store", store, "--home", home, "--rounds", 50)
+            opening = partial(fedchain.open_run, items=items, **where)  # type: ignore[arg-type]
+            yield from _both(bench, size, command, opening)
+            run, reach = opening().run, ("--store", store, "--rpc", rpc)
+            parties: dict[Path, tuple[object, ...]] = {home: ("coordinate", run)} | dict.fromkeys(
+                homes, ("terminal", run, "--data", items)
             )
+            seconds = _together(bench, {own: (*words, *reach) for own, words in parties.items()}, size)
+            yield Figure(f"coordinate and 3 of terminal, {size}", seconds, "s")
+
+
+def _together(bench: Bench, commands: Mapping[Path, tuple[object, ...]], out: str) -> float:
+    """Seconds until each home's command has ended."""
+
+    def run(home: Path) -> None:
+        replace(bench, folder=home).fedchain(*commands[home], "--home", home, "--out", out)
+
+    with ThreadPoolExecutor(len(commands)) as pool:
+        return seconds_of(lambda: list(pool.map(run, commands)))

@@ -2,11 +2,15 @@
 
 import json
 import os
+import re
 import shutil
 import subprocess
 import sys
+import threading
 import time
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from statistics import median
@@ -23,6 +27,8 @@ _QUIET = {
     "FLWR_DISABLE_RUNTIME_DEPENDENCY_INSTALLATION": "1",
     "RAY_USAGE_STATS_ENABLED": "0",
 }
+_KEEP_MEMORY = ("MALLOC_MMAP_MAX_=0", f"MALLOC_TRIM_THRESHOLD_={2**36}")
+"""For the peers alone. By default glibc hands each large tensor back to the system, which halves RecTools' speed."""
 
 
 class Skipped(Exception):
@@ -50,7 +56,7 @@ class Figure:
 class Ran:
     seconds: float
     gigabytes: float
-    """Peak resident memory."""
+    """Peak resident memory: that of the largest process, or of all together where they were watched."""
     out: str
 
 
@@ -71,30 +77,37 @@ class Bench:
             raise Skipped("give --data")
         return self.data_folder.absolute()
 
-    def run(self, *command: object) -> Ran:
+    def run(self, *command: object, watch_memory: bool = False) -> Ran:
         """A process's wall time, from its start to its exit, and its peak memory."""
         environment = os.environ | _QUIET | {"FEDCHAIN_HOME": str(self.home), "PYTHONPATH": str(ROOT / "benchmarks")}
         out, err = self.folder / "stdout", self.folder / "stderr"
-        with out.open("w") as stdout, err.open("w") as stderr:
-            began = time.perf_counter()
+        with out.open("w") as stdout, err.open("w") as stderr, ThreadPoolExecutor(1) as watcher:
+            began, over = time.perf_counter(), threading.Event()
             process = subprocess.Popen(
                 list(map(str, command)), cwd=self.folder, env=environment, stdout=stdout, stderr=stderr
             )
-            _, status, usage = os.wait4(process.pid, 0)
+            together = watcher.submit(_peak_with_children, process.pid, over) if watch_memory else None
+            try:
+                _, status, usage = os.wait4(process.pid, 0)
+            finally:
+                over.set()
             seconds, process.returncode = time.perf_counter() - began, status
         if status:
             raise SystemExit(f"{command} failed:\n{err.read_text()[-3000:]}")
-        return Ran(seconds, usage.ru_maxrss * (1 if sys.platform == "darwin" else 1024) / 1e9, out.read_text())
+        largest = usage.ru_maxrss * (1 if sys.platform == "darwin" else 1024)
+        return Ran(seconds, max(largest, together.result() if together else 0) / 1e9, out.read_text())
 
-    def fedchain(self, *arguments: object) -> Ran:
-        return self.run(sys.executable, "-m", "fedchain", *arguments)
+    def fedchain(self, *arguments: object, watch_memory: bool = False) -> Ran:
+        return self.run(sys.executable, "-m", "fedchain", *arguments, watch_memory=watch_memory)
 
     def peer(self, script: str, *arguments: object) -> Any:
         """What a peer's script prints last. Ray opens ports and asks cloud addresses, so it gets loopback alone."""
         if self.peers is None or shutil.which("unshare") is None:
             raise Skipped("the peers need --peers, and Linux's unshare")
         alone = ("unshare", "--map-root-user", "--net", "sh", "-c", 'ip link set lo up && exec "$@"', "-")
-        ran = self.run(*alone, self.peers.absolute(), ROOT / "benchmarks/peers" / script, *arguments)
+        ran = self.run(
+            *alone, "env", *_KEEP_MEMORY, self.peers.absolute(), ROOT / "benchmarks/peers" / script, *arguments
+        )
         return json.loads(ran.out.splitlines()[-1])
 
     def orders(self, rows: int, customers: int, items: int) -> Path:
@@ -103,6 +116,17 @@ class Bench:
         item = np.append(np.arange(items), (rng.random(rows - items) ** 2 * items).astype(np.int64))
         write_table(path, {"user_id": np.arange(rows) % customers, "item_id": item, "position": rng.permutation(rows)})
         return path
+
+
+def _peak_with_children(pid: int, over: threading.Event) -> int:
+    """Bytes, sampled twice a second. A page that forks share counts once."""
+    peak = 0
+    while not over.wait(0.5):
+        with suppress(OSError):
+            family = [pid, *Path(f"/proc/{pid}/task/{pid}/children").read_text().split()]
+            text = "".join(Path(f"/proc/{member}/smaps_rollup").read_text() for member in family)
+            peak = max(peak, 1024 * sum(map(int, re.findall(r"^Pss: +(\d+)", text, re.MULTILINE))))
+    return peak
 
 
 def seconds_of(action: Callable[[], object], repeats: int = 1) -> float:

@@ -26,7 +26,7 @@ def movielens(bench: Bench) -> Iterator[Figure]:
     yield from _traffic(out)
     shutil.rmtree(out)
 
-    ran = bench.fedchain(*train, *CROWD)
+    ran = bench.fedchain(*train, *CROWD, watch_memory=True)
     yield Figure("1,000 terminals, 100 a round, 200 rounds", ran.seconds, "s")
     yield Figure("its peak memory", ran.gigabytes, "GB", at_most=4)
     yield Figure("its NDCG@10", many := ndcg(bench, out / "model"), "")

@@ -1,7 +1,10 @@
 """From a file to NDCG@10 of 0.15 on MovieLens-1M: ten masked terminals against RecTools' SASRec on pooled data."""
 
+import json
+import shutil
 from collections.abc import Iterator
 from pathlib import Path
+from statistics import median
 
 import numpy as np
 from trials import purchases
@@ -14,8 +17,13 @@ from fedchain.tables import write_table
 from suites.figures import Bench, Figure
 
 GOAL = 0.15
-PATIENCE = 12
-"""RecTools is stopped after this many times fedchain's seconds. Its time is then a lower bound."""
+MOST_SECONDS = 900
+SASREC: dict[str, dict[str, object]] = {
+    "full softmax": {"loss": "softmax"},
+    "sampled softmax": {"loss": "sampled_softmax", "n_negatives": 32},
+}
+TUNED = {"batch_size": 32, "lr": 0.005, "dropout_rate": 0.1}
+"""RecTools' defaults of 128, 0.001 and 0.2 are for long runs on a GPU."""
 SHORT = ("--rounds", 100)
 
 
@@ -38,12 +46,15 @@ def ndcg(bench: Bench, model: Path) -> float:
 
 def race(bench: Bench) -> Iterator[Figure]:
     orders = write_split(bench)
-    ours = bench.fedchain("train", orders, "--items", "items.csv", "--out", "out", *SHORT).seconds
-    yield Figure(f"fedchain train {' '.join(map(str, SHORT))}, the whole command", ours, "s")
+    times = []
+    for _ in range(3):
+        shutil.rmtree(bench.folder / "out", ignore_errors=True)
+        times.append(bench.fedchain("train", orders, "--items", "items.csv", "--out", "out", *SHORT).seconds)
+    yield Figure(f"fedchain train {' '.join(map(str, SHORT))}, the whole command", ours := median(times), "s")
     yield Figure("its NDCG@10", ndcg(bench, bench.folder / "out/model"), "", at_least=GOAL)
-    theirs = bench.peer("rectools_sasrec.py", orders, "last.csv", GOAL, PATIENCE * ours)
-    yield Figure(f"RecTools SASRec, {theirs['epochs']} epochs, less the time to evaluate them", theirs["seconds"], "s")
-    yield Figure("its NDCG@10", theirs["ndcg"], "")
-    # A peer that was stopped far from the goal may be set up badly, so it meets no target.
-    near = theirs["ndcg"] >= GOAL / 2
-    yield Figure("RecTools over fedchain", theirs["seconds"] / ours, "times", at_least=10 if near else None)
+    for name, loss in SASREC.items():
+        theirs = bench.peer("rectools_sasrec.py", orders, "last.csv", GOAL, MOST_SECONDS, json.dumps(TUNED | loss))
+        yield Figure(f"RecTools SASRec, {name}, {theirs['epochs']} epochs", theirs["seconds"], "s")
+        yield Figure("its NDCG@10", theirs["ndcg"], "", at_least=GOAL)
+        if theirs["ndcg"] >= GOAL:  # A peer that never gets there may be set up badly.
+            yield Figure("that over fedchain", theirs["seconds"] / ours, "times", at_least=10)

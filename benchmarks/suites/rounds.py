@@ -1,13 +1,17 @@
 """A round in one process, beside Flower's and pfl's simulations."""
 
+import shutil
 import time
 from collections.abc import Iterator
 from dataclasses import dataclass, field
+from statistics import median
 
 import fedchain
 from fedchain.progress import Status
 from suites.figures import Bench, Figure
 from suites.trivial import Quadratic, no_batch, round_seconds
+
+REPEATS = 3
 
 
 @dataclass
@@ -25,19 +29,33 @@ class Clock:
 
 
 def rounds(bench: Bench) -> Iterator[Figure]:
-    ours = {}
+    ours: dict[int, dict[str, float]] = {}
     for voters, count in ((10, 200), (100, 70)):
-        clock, settings = Clock(), fedchain.Settings(rounds=count, cohort=voters)
-        out = bench.folder / str(voters)
-        fedchain.train_module(
-            Quadratic(), Quadratic.loss, [no_batch] * voters, out, settings=settings, home=bench.home, progress=clock
-        )
-        ours[voters] = clock.round_seconds()
-        yield Figure(
-            f"fedchain, {voters} voters: masked, signed, stored, replayed and anchored", ours[voters], "s/round"
-        )
-    for voters, seconds in ours.items():
+        ours[voters] = {}
+        for mode in ("threads", "processes"):
+            ours[voters][mode] = median(_round_seconds(bench, voters, count, mode) for _ in range(REPEATS))
+            name = f"fedchain in {mode}, {voters} voters: masked, signed, stored and anchored"
+            yield Figure(name, ours[voters][mode], "s/round")
+    for voters, modes in ours.items():
         for peer, target in (("Flower", 3), ("pfl", None)):
-            theirs = bench.peer(f"{peer.lower()}_rounds.py", voters, 40)
+            theirs = median(bench.peer(f"{peer.lower()}_rounds.py", voters, 25) for _ in range(REPEATS))
             yield Figure(f"{peer} simulation, {voters} clients", theirs, "s/round")
-            yield Figure(f"{peer} over fedchain, {voters} voters", theirs / seconds, "times", at_least=target)
+            for mode, seconds in modes.items():
+                name = f"{peer} over fedchain in {mode}, {voters} voters"
+                yield Figure(name, theirs / seconds, "times", at_least=target)
+
+
+def _round_seconds(bench: Bench, voters: int, count: int, mode: str) -> float:
+    clock, out = Clock(), bench.folder / "out"
+    fedchain.train_module(
+        Quadratic(),
+        Quadratic.loss,
+        [no_batch] * voters,
+        out,
+        settings=fedchain.Settings(rounds=count, cohort=voters),
+        processes=mode == "processes",
+        home=bench.home,
+        progress=clock,
+    )
+    shutil.rmtree(out)
+    return clock.round_seconds()

@@ -12,7 +12,8 @@ from suites.trivial import Quadratic, no_batch
 
 def scale(bench: Bench) -> Iterator[Figure]:
     def on_rows(rows: int) -> Ran:
-        return bench.fedchain("train", bench.orders(rows, rows // 20, rows // 50), "--out", "out", "--rounds", 20)
+        orders = bench.orders(rows, rows // 20, rows // 50)
+        return bench.fedchain("train", orders, "--out", "out", "--rounds", 20, watch_memory=True)
 
     def on_parameters(parameters: int) -> Ran:
         return bench.run(sys.executable, "-m", "suites.scale", parameters)

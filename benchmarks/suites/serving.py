@@ -8,6 +8,8 @@ import subprocess
 import sys
 import time
 from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
 
 import aiohttp
 import numpy as np
@@ -18,28 +20,23 @@ from suites.recommending import trained_on
 RATE, SECONDS, ITEMS = 500, 60, 10_000
 
 
-def serving(bench: Bench) -> Iterator[Figure]:
-    orders, model = trained_on(bench, 10_000, ITEMS)
-    command = [
-        sys.executable,
-        "-m",
-        "fedchain",
-        "serve",
-        model,
-        "--history",
-        orders,
-        "--home",
-        bench.home,
-        "--port",
-        0,
-        "--json",
-    ]
-    with subprocess.Popen(list(map(str, command)), stdout=subprocess.PIPE, stderr=subprocess.DEVNULL) as server:
+@contextmanager
+def served(bench: Bench, model: Path, orders: Path) -> Iterator[str]:
+    """The URL of a service that is listening."""
+    flags = ("--history", orders, "--home", bench.home, "--port", 0, "--json")
+    command = [sys.executable, "-m", "fedchain", "serve", *map(str, (model, *flags))]
+    with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL) as server:
         try:
             assert server.stdout is not None
-            latencies = np.array(asyncio.run(_load(json.loads(server.stdout.readline())["url"])))
+            yield json.loads(server.stdout.readline())["url"]
         finally:
             server.terminate()
+
+
+def serving(bench: Bench) -> Iterator[Figure]:
+    orders, model = trained_on(bench, 10_000, ITEMS)
+    with served(bench, model, orders) as url:
+        latencies = np.array(asyncio.run(_load(url)))
     yield Figure(
         f"errors in {RATE * SECONDS:,} requests at {RATE} a second", np.isinf(latencies).sum().item(), "", at_most=0
     )
