@@ -57,7 +57,7 @@ def evaluate(
 
     progress(Status("Reading"))
     if model is not None:
-        rows = read_purchases(data, columns, model.catalogue)
+        rows = read_purchases(data, model.reading(columns), model.catalogue)
         rows = training.deal(rows, terminals, settings.seed)
         trial = Trial(hold_out(rows, settings.seed), read_traits(customers, columns, rows.users), k)
         return replace(compare(trial, model, settings, baselines, progress), notes=(SEEN,))

@@ -89,9 +89,11 @@ class Content(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
         parts = []
         for projection in self.projections:
             flag, name = ("text", encoders.text) if projection.kind == "text" else ("picture", encoders.picture)
-            if projection.encoder and not name:
+            # Many encoders have one width. A hub's model and a folder of the same name count as one.
+            if projection.encoder and Path(pretrained.public_name(name or "")).name != Path(projection.encoder).name:
                 raise InputError(
-                    f"This model's items were described by {projection.encoder!r}. Name it with --{flag}-encoder."
+                    f"This model's items were described by {projection.encoder!r}. Name it, or a folder of that "
+                    f"name, with --{flag}-encoder."
                 )
             name = name if projection.encoder else None
             if projection.kind == "tokens":

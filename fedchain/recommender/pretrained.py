@@ -61,7 +61,8 @@ def _load(name: str, flag: str, preparer: str, takes: str) -> tuple[Any, Any]:
             model = transformers.AutoModel.from_pretrained(
                 name, use_safetensors=True, trust_remote_code=False, dtype=torch.float32
             )
-        if model.main_input_name != takes or getattr(model.config, "is_encoder_decoder", False):
+        two_parts = getattr(model.config, "is_encoder_decoder", False) or hasattr(model.config, "vision_config")
+        if model.main_input_name != takes or two_parts:
             raise ValueError("it is another kind of model")
         return getattr(transformers, preparer).from_pretrained(name, trust_remote_code=False), model.eval()
     except (OSError, ValueError, ImportError) as error:

@@ -65,6 +65,15 @@ class Recommender:
     def __contains__(self, item: object) -> bool:
         return clean_id(item) in self._position
 
+    @property
+    def items(self) -> Iterable[str]:
+        """The catalogue, and then any new items."""
+        return self._position.keys()
+
+    def reading(self, columns: Columns) -> Columns:
+        """A model that was trained without times reads histories without them."""
+        return columns if self.design.config.ordered else replace(columns, time="none")
+
     def with_new_items(
         self, items: Source, *, columns: Columns | None = None, encoders: Encoders | None = None
     ) -> "Recommender":
@@ -200,8 +209,7 @@ class Customers:
         if customers is not None and not model.design.config.trait_buckets:
             raise InputError("This model takes no customer attributes. Leave out --customers, or train with them.")
         self._model = model
-        if not model.design.config.ordered:
-            columns = replace(columns, time="none")
+        columns = model.reading(columns)
         rows = None if history is None else read_interactions(history, replace(columns, terminal=None))
         table = None if customers is None else read_customers(customers, columns)
         self.users = list(dict.fromkeys([*(rows.users if rows else ()), *(table.ids if table else ())]))

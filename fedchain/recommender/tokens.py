@@ -18,7 +18,12 @@ _STEM = 5
 _UNSPACED = "\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff\u3040-\u30ff\u3400-\u9fff\U00020000-\U0003134f"
 # `\w` leaves out the vowel signs of Indic scripts.
 _WORDS = re.compile(f"([{_UNSPACED}]+)|((?:[^\\W_{_UNSPACED}]|[\u0900-\u0963\u0966-\u0dff])+)")
-_NUMBER = re.compile(r"[$€£¥]? ?([-+]?[0-9]{1,30}(?:[.,][0-9]{1,30})?(?:[eE][-+]?[0-9]{1,2})?) ?[$€£¥%]?")
+_NUMBER = re.compile(
+    r"[$€£¥]? ?(?:(?P<grouped>[-+]?[1-9][0-9]{0,2}(?:,[0-9]{3}){1,9}(?:\.[0-9]{1,30})?)"
+    r"|(?P<dotted>[-+]?[1-9][0-9]{0,2}(?:\.[0-9]{3}){1,9},[0-9]{1,30})"
+    r"|(?P<plain>[-+]?[0-9]{1,30}(?:[.,][0-9]{1,30})?(?:[eE][-+]?[0-9]{1,2})?)) ?[$€£¥%]?"
+)
+"""1,299.50 or 1.299,50, or else a number whose one comma or point is decimal."""
 
 
 def key(token: str) -> int:
@@ -33,11 +38,17 @@ def tokens(column: str, cell: str) -> dict[int, float]:
     """The keys of a cell's tokens with their weights. A long text weighs only a little more than a short one."""
     text = unicodedata.normalize("NFKC", cell[:LONGEST_TEXT]).casefold()
     if number := _NUMBER.fullmatch(text):
-        found = [f"{fold(column)}#{band}" for band in _bands(float(number[1].replace(",", ".")))]
+        found = [f"{fold(column)}#{band}" for band in _bands(_value(number))]
     else:
         found = [f"{fold(column)}={text}", *_words(text)]
     keys = dict.fromkeys(map(key, found))
     return dict.fromkeys(keys, len(keys) ** -0.25)
+
+
+def _value(number: re.Match[str]) -> float:
+    if number["grouped"]:
+        return float(number["grouped"].replace(",", ""))
+    return float((number["plain"] or number["dotted"].replace(".", "")).replace(",", "."))
 
 
 def _bands(number: float) -> list[str]:

@@ -97,7 +97,7 @@ def create_app(shop: Shop, watch: Watch, token: str | None) -> Guard:
     def search(q: str = "", k: K = 20) -> object:
         """Items whose id or title contains `q`."""
         wanted = q.casefold()
-        found = (item for item in model.catalogue if wanted in f"{item} {shop.titles.get(item, '')}".casefold())
+        found = (item for item in model.items if wanted in f"{item} {shop.titles.get(item, '')}".casefold())
         return answer(items=list(map(shop.described, islice(found, k))))
 
     @app.get("/picture", response_class=Response, responses={200: {"content": {"image/jpeg": {}}}})

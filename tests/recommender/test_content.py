@@ -1,4 +1,5 @@
 import logging
+import shutil
 import sys
 
 import numpy as np
@@ -153,7 +154,16 @@ def test_pretrained_encoders_load_from_a_folder_and_only_when_the_user_names_the
     assert [(each.encoder, each.inputs) for each in content.projections[1:]] == [("words", 8), ("sights", 8)]
     assert nearest(content.matrix()) == [1, 0, 3, 2]
     assert content.describing(items, encoders) == content
-    with pytest.raises(InputError, match=r"described by 'words'.*--text-encoder"):
-        content.describing(items, Encoders())
+    for other in (None, str(shutil.copytree(words, tmp_path / "as-wide"))):
+        with pytest.raises(InputError, match=r"described by 'words'.*--text-encoder"):
+            content.describing(items, Encoders(other, str(sights)))
     with pytest.raises(InputError, match="another kind of model"):
         fit_content(items, Encoders(text=str(sights)))
+
+
+@pytest.mark.parametrize(
+    ("written", "plain"),
+    [("1,299", "1299"), ("$1,299.50", "1299.5"), ("1.299,50 €", "1299.5"), ("12,99", "12.99"), ("0,750", "0.75")],
+)
+def test_a_number_is_the_same_however_it_is_grouped(written, plain):
+    assert tokens("price", written) == tokens("price", plain) != tokens("price", "7")

@@ -105,3 +105,10 @@ def test_a_member_measures_its_gain_on_its_own_rows_and_keeps_that_private(descr
     assert [method.name for method in result.methods] == ["federated", "popularity", "buy-again", "alone"]
     assert result["federated"].all_items.customers == 54
     assert result["federated"].new_items.ndcg > 2 * result["popularity"].new_items.ndcg
+
+
+def test_a_model_that_knows_no_times_is_measured_without_them_as_it_is_served(orders, tmp_path):
+    timeless = fedchain.Columns(time="none")
+    trained = fedchain.train(orders, tmp_path / "out", columns=timeless, settings=fedchain.Settings(rounds=2))
+    options = {"model": fedchain.Recommender.load(trained.model), "baselines": ()}
+    assert fedchain.evaluate(orders, **options) == fedchain.evaluate(orders, columns=timeless, **options)
