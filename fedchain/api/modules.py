@@ -1,6 +1,5 @@
 """Training any torch module with the same votes, chain, `verify` and `audit`. Code is never fetched."""
 
-import copy
 from collections.abc import Sequence
 from pathlib import Path
 from typing import TypeVar
@@ -11,7 +10,7 @@ from fedchain.api.outcome import Trained
 from fedchain.api.parents import lineage, load_parent
 from fedchain.api.parties import Card, OnPlan, Plan, attend, open_planned
 from fedchain.api.simulated import Simulation, require_free, run_simulated
-from fedchain.federation import any_module
+from fedchain.federation import any_module, fitting
 from fedchain.federation.any_module import BatchLoss
 from fedchain.federation.batches import Data, sampler
 from fedchain.federation.constants import constant_files, load_constants
@@ -21,7 +20,7 @@ from fedchain.federation.planning import Genesis
 from fedchain.federation.rules import Learner
 from fedchain.federation.settings import Recipe, Settings
 from fedchain.federation.terminal import Train
-from fedchain.federation.workbench import layout_of, load_weights, require_layout, weights_of
+from fedchain.federation.workbench import Loss, copy_of, layout_of, load_weights, require_layout, weights_of
 from fedchain.files import StrPath
 from fedchain.progress import Progress, silent
 from fedchain.protocol.run import Run, RunRef
@@ -63,12 +62,16 @@ def train_module(
     own, genesis = _genesis(module, parent, access, None)
     own.to(usable_device(device))
     samples, recipe = [sampler(part, f"terminal {i}") for i, part in enumerate(data, 1)], Recipe.of(settings)
-    seeded = any_module.try_out(own, loss, samples[0], recipe.batch_size)
+
+    def losses(seeded: bool) -> list[Loss]:
+        return [any_module.local_loss(own, loss, sample, recipe.batch_size, seeded) for sample in samples]
+
+    randomness = fitting.try_out(own, losses(seeded=False)[0], module)
 
     def trainers(run: Run) -> list[Train]:
         learner = Learner(own, recipe)
-        losses = (any_module.local_loss(own, loss, sample, recipe.batch_size, seeded) for sample in samples)
-        return [learner.trainer(local, (settings.seed, index)) for index, local in enumerate(losses)]
+        found = [learner.trainer(local, (settings.seed, i)) for i, local in enumerate(losses(randomness != "none"))]
+        return list(map(any_module.alone, found)) if randomness == "both" else found
 
     simulation = Simulation(
         genesis, settings, len(data), trainers, any_module.fingerprint(samples), workers, ray, device, processes
@@ -118,12 +121,13 @@ def module_terminal(
     """Take part in a run with this member's own code and data. All of the module's values come from the run."""
 
     def prepare(joined: Run, files: dict[str, bytes]) -> Train:
-        any_module.require_trainable(module)
+        fitting.require_trainable(module)
         require_layout(module, joined.manifest.tensors)
-        own, recipe, sample = copy.deepcopy(module), Recipe.read(joined.manifest), sampler(data, "this terminal")
+        own, recipe, sample = copy_of(module), Recipe.read(joined.manifest), sampler(data, "this terminal")
         load_constants(own, files)
-        any_module.try_out(own.to(usable_device(device)), loss, sample, recipe.batch_size)
-        return Learner(own, recipe).trainer(any_module.local_loss(own, loss, sample, recipe.batch_size, False), None)
+        local = any_module.local_loss(own.to(usable_device(device)), loss, sample, recipe.batch_size, seeded=False)
+        fitting.try_out(own, local, module)
+        return Learner(own, recipe).trainer(local, None)
 
     access = Access(Home(home), rpc, confirmations, key)
     return attend(run, store, out, access, prepare, progress, on_plan, follow_tally)
@@ -156,8 +160,8 @@ def _fill(module: nn.Module, model: VerifiedModel) -> None:
 def _genesis(
     module: nn.Module, parent: StrPath | None, access: Access, store: StrPath | None
 ) -> tuple[nn.Module, Genesis]:
-    any_module.require_trainable(module)
-    own = copy.deepcopy(module)
+    fitting.require_trainable(module)
+    own = copy_of(module)
     inherited = None if parent is None else load_parent(parent, access, store)
     if inherited:
         _fill(own, inherited)

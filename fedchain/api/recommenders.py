@@ -6,6 +6,8 @@ from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 
+import torch
+
 from fedchain.api.outcome import Trained
 from fedchain.api.parents import lineage, load_parent
 from fedchain.api.parties import Card, OnPlan, Plan, attend, open_planned
@@ -71,7 +73,7 @@ def train(
     """Simulate a federation on one table of purchases, and write `out/model` and `out/store`."""
     access, settings = Access(Home(home), rpc, confirmations, key), settings or Settings()
     require_free(Path(out), resume)
-    usable_device(device)
+    usable_device(device, torch.float64)
     progress(Status("Reading"))
     tables = read_tables(data, items, customers, terminals, columns or Columns(), settings)
     inherited = None if parent is None else load_parent(parent, access)
@@ -194,7 +196,7 @@ def terminal(
             rows = held.past
             comparisons.append(partial(comparison.of_member, held, traits, progress))
         loss, own = training.Share.of(rows, traits).lesson(design, recipe)
-        return Learner(network.to(usable_device(device)), own).trainer(loss, seed=None)
+        return Learner(network.to(usable_device(device, torch.float64)), own).trainer(loss, seed=None)
 
     trained = attend(
         run, store, out, Access(Home(home), rpc, confirmations, key), join, progress, on_plan, follow_tally

@@ -1,9 +1,9 @@
-"""Fitting a user's own module and loss to the federation, or saying by name why they do not fit."""
+"""A user's own loss and data as a terminal's training."""
 
-import copy
 import hashlib
 import threading
 from collections.abc import Callable, Mapping
+from contextlib import AbstractContextManager
 from typing import Any
 
 import numpy as np
@@ -13,28 +13,16 @@ from torch import Tensor, nn
 from fedchain.errors import InputError
 from fedchain.federation.batches import Sample, moved
 from fedchain.federation.constants import constants_of, raw
-from fedchain.federation.workbench import Loss, trained_parameters
+from fedchain.federation.fitting import changed_buffer
+from fedchain.federation.terminal import Train
+from fedchain.federation.workbench import Loss
+from fedchain.protocol.votes import Votes
+from fedchain.protocol.weights import Weights
 
 BatchLoss = Callable[[Any, Any], Tensor]
 """From the module and a batch to one number."""
 
-_GLOBAL_RNG = threading.Lock()
-
-
-def require_trainable(module: nn.Module) -> None:
-    parameters = trained_parameters(module)
-    if not parameters:
-        raise InputError("The module has no parameter that requires a gradient. Unfreeze at least one.")
-    for name, parameter in parameters.items():
-        if parameter.dtype is not torch.float32:
-            raise InputError(f"{name} is {parameter.dtype}, and training needs float32. Call .float() on the module.")
-    for name, layer in module.named_modules():
-        if layer.training and getattr(layer, "track_running_stats", False):
-            raise InputError(
-                f"The layer {name or type(layer).__name__} ({type(layer).__name__}) keeps running statistics, which "
-                "votes cannot carry. Use GroupNorm or LayerNorm, build it with track_running_stats=False, "
-                "or call .eval() on it to freeze statistics that it already has."
-            )
+_GLOBAL_RNG = threading.RLock()
 
 
 def local_loss(module: nn.Module, loss: BatchLoss, sample: Sample, batch_size: int, seeded: bool) -> Loss:
@@ -47,10 +35,7 @@ def local_loss(module: nn.Module, loss: BatchLoss, sample: Sample, batch_size: i
         for name, buffer in bench.named_buffers():
             old, version = before.get(name, (None, 0))
             if (buffer is not old or buffer._version != version) and name in constants_of(bench):
-                raise InputError(
-                    f"Training changes the buffer {name}, and votes carry parameters only. Make it a parameter, "
-                    "leave it alone in training, or register it with persistent=False."
-                )
+                raise changed_buffer(name)
         if not (isinstance(value, Tensor) and value.numel() == 1 and value.requires_grad):
             raise InputError("The loss must return one number that depends on the module, such as a batch's mean.")
         return value
@@ -64,21 +49,19 @@ def local_loss(module: nn.Module, loss: BatchLoss, sample: Sample, batch_size: i
     return reseeded if seeded else unguarded
 
 
-def _global_rng() -> threading.Lock:
+def _global_rng() -> AbstractContextManager[object]:
     """Behind a function, so that a loss that is sent to a cluster does not take the lock along."""
     return _GLOBAL_RNG
 
 
-def try_out(module: nn.Module, loss: BatchLoss, sample: Sample, batch_size: int) -> bool:
-    """Take one batch on a copy, so that a fault shows before a run is opened.
+def alone(train: Train) -> Train:
+    """For a model whose backward pass draws on the global generator too: whole turns wait for each other."""
 
-    Returns whether the loss draws on torch's global generator.
-    """
-    on_cpu = next(module.parameters()).device.type == "cpu"
-    with torch.random.fork_rng(devices=()), torch.enable_grad():
-        before = torch.get_rng_state()
-        local_loss(module, loss, sample, batch_size, seeded=False)(copy.deepcopy(module), np.random.default_rng(0))
-        return not on_cpu or not torch.equal(before, torch.get_rng_state())
+    def waiting(round: int, weights: Weights, memory: bytes) -> tuple[Votes, bytes]:
+        with _global_rng():
+            return train(round, weights, memory)
+
+    return waiting
 
 
 def fingerprint(samples: list[Sample]) -> str:

@@ -1,11 +1,14 @@
 """Seeded batches from whatever holds a terminal's data."""
 
-from collections.abc import Callable
+import copy
+from collections import UserDict
+from collections.abc import Callable, Mapping
+from dataclasses import is_dataclass
 from typing import Any
 
 import numpy as np
 import torch
-from torch.utils._pytree import tree_map_only
+from torch.utils._pytree import tree_map
 from torch.utils.data import (
     DataLoader,
     Dataset,
@@ -21,7 +24,7 @@ from fedchain.errors import InputError
 Sample = Callable[[np.random.Generator, int], Any]
 """Draws a batch of about this size."""
 
-Data = Sample | Dataset[Any] | DataLoader[Any] | tuple[Any, ...]
+Data = Sample | Dataset[Any] | DataLoader[Any] | tuple[Any, ...] | Mapping[str, Any]
 """A function that draws batches, a map-style dataset or its loader, or tensors with a row for each example."""
 
 
@@ -29,6 +32,9 @@ def sampler(data: Data, name: str) -> Sample:
     """Draws without repeats inside a batch. A terminal with fewer examples than a batch gives them all."""
     if callable(data):
         return data
+    if isinstance(data, Mapping):
+        columns = sampler(tuple(data.values()), name)
+        return lambda rng, size: dict(zip(data, columns(rng, size), strict=True))
     examples: Any = data
     collate = default_collate
     if isinstance(data, DataLoader):
@@ -58,6 +64,13 @@ def sampler(data: Data, name: str) -> Sample:
 
 def moved(batch: Any, device: torch.device) -> Any:
     """The batch on the module's device."""
-    if device.type == "cpu":
-        return batch
-    return batch.to(device) if hasattr(batch, "to") else tree_map_only(torch.Tensor, lambda t: t.to(device), batch)
+
+    def move(part: Any) -> Any:
+        if hasattr(part, "to"):
+            return part.to(device)
+        if isinstance(part, UserDict) or (is_dataclass(part) and not isinstance(part, type)):
+            part = copy.copy(part)
+            vars(part).update(moved(vars(part), device))
+        return part
+
+    return batch if device.type == "cpu" else tree_map(move, batch, is_leaf=lambda part: hasattr(part, "to"))

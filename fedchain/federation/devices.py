@@ -5,11 +5,11 @@ import torch
 from fedchain.errors import InputError
 
 
-def usable_device(name: str) -> torch.device:
+def usable_device(name: str, widest: torch.dtype = torch.float32) -> torch.device:
     try:
         device = torch.device(name)
-        torch.ones(1, device=device).cpu()
-    except (RuntimeError, AssertionError, ImportError) as error:
+        torch.ones(1, dtype=widest, device=device).cpu()
+    except (RuntimeError, AssertionError, ImportError, TypeError) as error:
         cause = str(error).partition("\n")[0].partition(". ")[0][:120]
         raise InputError(
             f"Cannot train on --device {name} ({cause}). Use cpu, or a torch built for that device."

@@ -1,7 +1,7 @@
 """A torch module as flat fixed-point weights, and a scratch copy of it to take gradients on."""
 
 import copy
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 
 import numpy as np
 import torch
@@ -45,13 +45,20 @@ def load_weights(module: nn.Module, layout: fixed.Layout, weights: fixed.Weights
             parameter.copy_(values[span].view_as(parameter))
 
 
+def copy_of(module: nn.Module, shared: Iterable[Tensor] = ()) -> nn.Module:
+    """A deep copy. torch refuses to copy a computed tensor that a layer keeps, as pruning's weights are."""
+    kept = (value for layer in module.modules() for value in vars(layer).values() if isinstance(value, Tensor))
+    computed = {id(tensor): tensor.detach().clone() for tensor in kept if not tensor.is_leaf}
+    return copy.deepcopy(module, computed | {id(tensor): tensor for tensor in shared})
+
+
 class Workbench:
     """One thread's copy of the module. Its parameters are views of one flat tensor."""
 
     def __init__(self, module: nn.Module) -> None:
         # What training does not change is shared with the original, not copied.
         constant = [*module.buffers(), *(p for p in module.parameters() if not p.requires_grad)]
-        self.module = copy.deepcopy(module, {id(tensor): tensor for tensor in constant})
+        self.module = copy_of(module, constant)
         named = trained_parameters(self.module)
         self.names = list(named)
         self._parameters = list(named.values())
@@ -73,6 +80,10 @@ class Workbench:
         """For each tensor, its gradient and the mean of that gradient's squares."""
         with torch.enable_grad():
             gradients = torch.autograd.grad(loss(self.module, rng), self._parameters, materialize_grads=True)
+        for parameter, view in zip(self._parameters, self.tensors, strict=True):
+            # A constraint that assigns to `.data` moves a parameter elsewhere, and so does cuDNN's flattening.
+            if parameter.data_ptr() != view.data_ptr():
+                parameter.data = view.copy_(parameter.data)
         measured = []
         for name, gradient in zip(self.names, gradients, strict=True):
             dense = gradient.to_dense()

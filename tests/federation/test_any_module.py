@@ -3,15 +3,22 @@
 import shutil
 import subprocess
 import sys
+import time
+from collections import UserDict
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
 
 import pytest
 import torch
 from torch import nn
 from torch.nn import functional
+from torch.nn.utils import parametrizations, prune
+from torch.nn.utils.rnn import pack_sequence
+from torch.utils.checkpoint import checkpoint
 from torch.utils.data import DataLoader, IterableDataset, Subset, TensorDataset
 
 import fedchain
+from fedchain.federation.batches import moved
 from tests.support.commands import python
 from tests.support.services import ROOT, need
 
@@ -47,7 +54,7 @@ def share(terminal):
     return symbols, (symbols + 1) % 8
 
 
-def train(out, module=None, data=None, **options):
+def train(out, module=None, data=None, loss=loss, **options):
     data = [share(i) for i in range(3)] if data is None else data
     return fedchain.train_module(module or Successor(), loss, data, out, **{"settings": SETTINGS} | options)
 
@@ -107,6 +114,27 @@ class Stream(IterableDataset):
         return iter(())
 
 
+class Averaging(Successor):
+    def forward(self, symbol):
+        self.large.data += 1
+        return super().forward(symbol)
+
+
+class HoldingItself(Successor):
+    def __init__(self):
+        super().__init__()
+        self.embed = lambda symbol: self.symbols(symbol)
+
+    def forward(self, symbol):
+        return self.head(self.embed(symbol))
+
+
+def changed(change):
+    module = Successor()
+    change(module)
+    return {"module": module}
+
+
 def with_batch_norm():
     module = Successor()
     module.dropout = nn.BatchNorm1d(12)
@@ -118,6 +146,12 @@ def with_batch_norm():
     [
         (lambda: {"module": with_batch_norm()}, r"dropout \(BatchNorm1d\).*GroupNorm"),
         (lambda: {"module": Counting()}, "changes the buffer large"),
+        (lambda: {"module": Averaging()}, "changes the buffer large"),
+        (lambda: {"module": HoldingItself()}, "reaches head.weight|reaches symbols.weight"),
+        (lambda: changed(lambda m: parametrizations.spectral_norm(m.frozen)), "spectral_norm, use"),
+        (lambda: changed(lambda m: m.head.bias.register_hook(torch.neg)), "head.bias has a gradient hook"),
+        (lambda: changed(lambda m: setattr(m, "head", nn.LazyLinear(8))), "head.weight is lazy"),
+        (lambda: {"loss": lambda *_: torch.ones(1, requires_grad=True)}, "depends on no parameter"),
         (lambda: {"module": Successor().double()}, r"\.float\(\)"),
         (lambda: {"module": Successor().requires_grad_(False)}, "Unfreeze"),
         (lambda: {"data": [share(0), Stream(), share(2)]}, "terminal 2 is empty or has no length"),
@@ -133,6 +167,58 @@ def test_what_does_not_fit_is_refused_by_name_before_anything_is_written(tmp_pat
     with pytest.raises(fedchain.InputError, match=said):
         train(tmp_path / "out", **options())
     assert not any(tmp_path.iterdir())
+
+
+def short(out, *arguments, **options):
+    return train(out, *arguments, settings=fedchain.Settings(rounds=6, batch_size=16, lr=0.1), **options).model_hash
+
+
+def test_a_constraint_gives_one_model_whether_it_assigns_or_works_in_place(tmp_path):
+    def assigning(module, batch):
+        module.symbols.weight.data = module.symbols.weight.data.clamp(-1, 1)
+        return loss(module, batch)
+
+    def in_place(module, batch):
+        module.symbols.weight.data.clamp_(-1, 1)
+        return loss(module, batch)
+
+    assert short(tmp_path / "a", loss=assigning) == short(tmp_path / "b", loss=in_place) != short(tmp_path / "c")
+
+
+def test_activation_checkpoints_with_dropout_change_nothing_in_any_number_of_threads(tmp_path):
+    def slow(module, symbols):
+        time.sleep(0.01)  # so that another thread gets to use the generator
+        return module(symbols)
+
+    def checkpointed(module, batch):
+        return functional.cross_entropy(checkpoint(slow, module, batch[0], use_reentrant=False), batch[1])
+
+    assert short(tmp_path / "a", loss=checkpointed, workers=3) == short(tmp_path / "b", workers=1)
+
+
+def test_a_pruned_module_trains_on_named_columns_and_keeps_its_mask(tmp_path):
+    def pruned(seed):
+        module = Successor(seed)
+        prune.random_unstructured(module.sparse, "weight", 0.25).sparse = False
+        return module
+
+    data = [dict(zip(("now", "next"), share(i), strict=True)) for i in range(3)]
+    trained = train(tmp_path / "out", pruned(0), data, lambda module, b: loss(module, (b["now"], b["next"])))
+    loaded = fedchain.load_module(pruned(1), trained.model)
+    assert predictions(loaded) == [1, 2, 3, 4, 5, 6, 7, 0]
+    assert torch.equal(loaded.sparse.weight == 0, pruned(0).sparse.weight == 0)
+
+
+def test_every_tensor_of_a_nested_batch_moves_to_the_device():
+    @dataclass(frozen=True)
+    class Example:
+        pixels: torch.Tensor
+
+    one = torch.ones(2)
+    batch = (pack_sequence([one]), UserDict(ids=one), {"example": Example(one)}, "name")
+    packed, encoding, nested, name = moved(batch, torch.device("meta"))
+    assert (packed.data.is_meta, encoding["ids"].is_meta, nested["example"].pixels.is_meta) == (True, True, True)
+    assert (name, batch[1]["ids"].is_meta, batch[2]["example"].pixels.is_meta) == ("name", False, False)
 
 
 def test_frozen_batch_norm_statistics_are_pinned(tmp_path):
