@@ -62,6 +62,7 @@ def train(
     resume: bool = False,
     device: str = "cpu",
     workers: int | None = None,
+    processes: bool = True,
     ray: str | None = None,
     home: StrPath | None = None,
     rpc: str | None = None,
@@ -70,7 +71,10 @@ def train(
     confirmations: int | None = None,
     progress: Progress = silent,
 ) -> Trained:
-    """Simulate a federation on one table of purchases, and write `out/model` and `out/store`."""
+    """Simulate a federation on one table of purchases, and write `out/model` and `out/store`.
+
+    Terminals play in forks of this process, where the system allows that, or without `processes` in threads.
+    """
     access, settings = Access(Home(home), rpc, confirmations, key), settings or Settings()
     require_free(Path(out), resume)
     usable_device(device, torch.float64)
@@ -79,7 +83,7 @@ def train(
     inherited = None if parent is None else load_parent(parent, access)
     simulation = prepare(tables, encoders or Encoders(), settings, inherited, device)
     return run_simulated(
-        replace(simulation, workers=workers, ray=ray, device=device),
+        replace(simulation, workers=workers, ray=ray, device=device, processes=processes),
         Path(out),
         access,
         registry,

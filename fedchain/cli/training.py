@@ -34,7 +34,9 @@ def add_commands(root: Parser) -> None:
     parser.add_argument("--terminals", type=int, metavar="N", help="deal the customers to this many (default: 10)")
     parser.add_argument("--terminal-column", metavar="C", help="one terminal for each value of this column instead")
     parser.add_argument("--resume", action="store_true", help="go on with the run in OUT")
-    parser.add_argument("--workers", type=int, metavar="N", help="terminals that train at once (default: all cores)")
+    parser.add_argument(
+        "--workers", type=int, metavar="N", help="terminals that train at once (default: enough for all cores)"
+    )
     parser.add_argument("--ray", metavar="ADDRESS", help="train on a running Ray cluster; `auto` finds a local one")
     options.add_device(parser)
     options.add_attributes(parser, items=True, customers=True)

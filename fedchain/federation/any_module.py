@@ -1,6 +1,7 @@
 """A user's own loss and data as a terminal's training."""
 
 import hashlib
+import os
 import threading
 from collections.abc import Callable, Mapping
 from contextlib import AbstractContextManager
@@ -22,7 +23,8 @@ from fedchain.protocol.weights import Weights
 BatchLoss = Callable[[Any, Any], Tensor]
 """From the module and a batch to one number."""
 
-_GLOBAL_RNG = threading.RLock()
+_RNG_LOCKS: dict[int, AbstractContextManager[object]] = {}
+"""By process: a fork has a generator of its own, and may inherit its parent's lock while that is held."""
 
 
 def local_loss(module: nn.Module, loss: BatchLoss, sample: Sample, batch_size: int, seeded: bool) -> Loss:
@@ -51,7 +53,7 @@ def local_loss(module: nn.Module, loss: BatchLoss, sample: Sample, batch_size: i
 
 def _global_rng() -> AbstractContextManager[object]:
     """Behind a function, so that a loss that is sent to a cluster does not take the lock along."""
-    return _GLOBAL_RNG
+    return _RNG_LOCKS.setdefault(os.getpid(), threading.RLock())
 
 
 def alone(train: Train) -> Train:

@@ -26,8 +26,8 @@ Seat = Callable[[int], Terminal]
 Play = Callable[[State], None]
 """Makes the terminals that are drawn for the next round vote."""
 
-LARGE_MODEL = 5_000_000
-"""Parameters from which a spare worker's memory costs more than an idle core."""
+_SPARE_PARAMETERS = 25_000_000
+"""The most that all forks together may train while there are more of them than cores."""
 START_SECONDS = 10.0
 
 
@@ -55,7 +55,7 @@ def crew(run: Run, journal: Journal, seat: Seat, workers: int | None, processes:
 def _fork_count(voters: int, parameters: int) -> int:
     """Five turns in two forks leave a core idle for a third of the round. In five, the system spreads them evenly."""
     cores = core_count()
-    return voters if voters % cores and voters < 4 * cores and parameters < LARGE_MODEL else cores
+    return voters if voters % cores and voters < 4 * cores and voters * parameters <= _SPARE_PARAMETERS else cores
 
 
 class _Offer(NamedTuple):

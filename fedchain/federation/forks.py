@@ -9,6 +9,7 @@ import sys
 import threading
 import traceback
 from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from multiprocessing.connection import Connection, wait
 from multiprocessing.process import BaseProcess
 from typing import Any, Generic, TypeVar, cast
@@ -16,6 +17,10 @@ from typing import Any, Generic, TypeVar, cast
 from fedchain.errors import FedchainError, Unavailable
 
 Task = TypeVar("Task")
+
+_STOPS = {signal.SIGINT, signal.SIGTERM}
+_FORKING = threading.Lock()
+"""A fork that inherited the far end of another's pipe would hide that one's death."""
 
 
 def can_fork() -> bool:
@@ -35,14 +40,9 @@ class Forks(Generic[Task]):
         return len(self._processes)
 
     def start(self, count: int) -> None:
-        context = multiprocessing.get_context("fork")
-        for _ in range(count):
-            ours, theirs = context.Pipe()
-            self._pipes.append(ours)
-            with theirs:
-                process = context.Process(target=self._serve, args=(theirs,), name="fedchain worker", daemon=True)
-                process.start()
-            self._processes.append(process)
+        """From a new thread, which no Ctrl-C interrupts, and which has none of the caller's modes, such as autocast."""
+        with _FORKING, ThreadPoolExecutor(1) as thread:
+            thread.submit(self._fork, count).result()
 
     def stop(self) -> None:
         for process in self._processes:
@@ -71,9 +71,23 @@ class Forks(Generic[Task]):
         if failure is not None:
             raise failure
 
+    def _fork(self, count: int) -> None:
+        signal.pthread_sigmask(signal.SIG_BLOCK, _STOPS)
+        context = multiprocessing.get_context("fork")
+        for _ in range(count):
+            ours, theirs = context.Pipe()
+            self._pipes.append(ours)
+            with theirs:
+                process = context.Process(target=self._serve, args=(theirs,), name="fedchain worker", daemon=True)
+                process.start()
+            self._processes.append(process)
+
     def _serve(self, pipe: Connection) -> None:
         signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C is the parent's to answer.
         signal.signal(signal.SIGTERM, signal.SIG_DFL)
+        signal.pthread_sigmask(signal.SIG_UNBLOCK, _STOPS)
+        # The parent's streams may be locked by its progress bar, and a fork is killed without a last flush.
+        sys.stdout, sys.stderr = (os.fdopen(fd, "w", 1, errors="backslashreplace", closefd=False) for fd in (1, 2))
         gc.freeze()  # A search for garbage would write to, and so copy, every inherited object.
         threading.Thread(target=_exit_with_parent, daemon=True).start()
         while True:

@@ -23,7 +23,7 @@ class Folder:
     def get(self, key: str, limit: int) -> bytes | None:
         try:
             return self._read(key.split("/"), limit)
-        except (FileNotFoundError, NotADirectoryError):
+        except (FileNotFoundError, IsADirectoryError, NotADirectoryError):
             os.stat(self._root)
             return None
         except PermissionError as error:
@@ -59,11 +59,11 @@ class Folder:
             if not stat.S_ISDIR(os.lstat(path).st_mode):
                 return None
         path = f"{path}/{parts[-1]}"
-        found = os.lstat(path)
-        if not stat.S_ISREG(found.st_mode) or found.st_size > limit:
+        if not stat.S_ISREG(os.lstat(path).st_mode):
             return None
         with open(os.open(path, _READING), "rb") as file:
-            return file.read(found.st_size)
+            found = os.fstat(file.fileno())  # Its writer may have replaced it since.
+            return file.read(found.st_size) if stat.S_ISREG(found.st_mode) and found.st_size <= limit else None
 
     def _make_parents(self, key: str) -> None:
         path = Path(self._root)

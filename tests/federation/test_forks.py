@@ -13,7 +13,7 @@ import pytest
 import torch
 
 import fedchain
-from fedchain.federation import crew
+from fedchain.federation import any_module, crew
 from tests.federation.test_any_module import Successor, loss, share
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="other systems train in threads")
@@ -57,6 +57,25 @@ def test_a_users_code_stays_in_its_process_unless_asked(tmp_path):
         Successor(), in_forks((tmp_path / "forked").touch), [share(0)] * 8, tmp_path / "out", settings=SETTINGS
     )
     assert not (tmp_path / "forked").exists()
+
+
+def test_forks_take_over_neither_the_callers_modes_nor_its_locks_nor_its_streams(tmp_path, expected, capfd):
+    held, done = threading.Event(), threading.Event()
+
+    def hold(status):
+        def another_training():
+            with any_module._global_rng():
+                held.set()
+                done.wait(60)
+
+        if status.stage == "Opening":
+            threading.Thread(target=another_training).start()
+            held.wait()
+
+    with torch.autocast("cpu"):
+        trained = train(tmp_path / "out", in_forks(lambda: print("turn")), progress=hold)
+    done.set()
+    assert (trained.model_hash, capfd.readouterr().out.count("turn")) == (expected, 6 * 8)
 
 
 class Awkward(Exception):

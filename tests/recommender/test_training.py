@@ -201,3 +201,13 @@ def test_pinned_files_that_do_not_fit_the_run_are_refused(described, forge):
     assert Design.read(design.files(), layout) == design
     with pytest.raises(InputError, match="not a recommender that this fedchain knows"):
         Design.read(forge(design), layout)
+
+
+@pytest.mark.parametrize("time", [None, "none"])
+def test_the_loss_keeps_every_tensor_on_the_networks_device(described, time):
+    """The meta device stands in for a GPU: it refuses to be mixed with the CPU, or to be read."""
+    tables = read_tables(described.orders, described.items, described.customers, 3, Columns(time=time), Settings())
+    share = training.Share.of(tables.rows, tables.traits)
+    network = described.model.design.network().to("meta")
+    loss = LocalLoss(described.model.design, share.baskets, share.traits, 64)(network, np.random.default_rng(0))
+    assert all(gradient.is_meta for gradient in torch.autograd.grad(loss, list(network.parameters())))

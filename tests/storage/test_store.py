@@ -1,3 +1,5 @@
+import os
+
 import pytest
 
 from fedchain.errors import InputError, Unavailable
@@ -55,6 +57,18 @@ def test_a_shared_folder_that_is_gone_is_not_taken_for_absence(tmp_path):
     for use in (lambda: store.get("a/b", 1), lambda: store.put("a/b", b"1")):
         with pytest.raises(Unavailable):
             use()
+
+
+def test_an_object_that_is_replaced_while_it_is_opened_is_read_whole(tmp_path, monkeypatch):
+    store, opening = Store(tmp_path), os.open
+    store.put("a/b", b"old")
+
+    def replacing(*arguments):
+        store.put("a/b", b"new and longer")
+        return opening(*arguments)
+
+    monkeypatch.setattr(os, "open", replacing)
+    assert store.get("a/b", 99) == b"new and longer"
 
 
 def test_a_write_that_fails_leaves_nothing_in_a_folder(tmp_path):
