@@ -9,8 +9,9 @@ import sys
 import time
 from typing import Any
 
-import torch
-from flwr.app import ArrayRecord, Message, MetricRecord, RecordDict
+import numpy as np
+from flower_client import train
+from flwr.app import ArrayRecord
 from flwr.clientapp import ClientApp
 from flwr.serverapp import ServerApp
 from flwr.serverapp.strategy import FedAvg
@@ -19,25 +20,14 @@ from suites.trivial import Quadratic, round_seconds
 
 clients, rounds = map(int, sys.argv[1:])
 ends: list[float] = []
-model = Quadratic()
-
-
-def train(message: Any, _: Any) -> Any:
-    model.load_state_dict(message.content["arrays"].to_torch_state_dict())
-    (gradient,) = torch.autograd.grad(model.loss(), model.w)
-    arrays = ArrayRecord({"w": model.w.detach() - 0.01 * gradient})
-    return Message(RecordDict({"arrays": arrays, "metrics": MetricRecord({"num-examples": 1})}), reply_to=message)
 
 
 def coordinate(grid: Any, _: Any) -> None:
     logging.getLogger("flwr").setLevel(logging.ERROR)
     strategy = FedAvg(fraction_evaluate=0, min_train_nodes=clients, min_available_nodes=clients)
-    result = strategy.start(
-        grid, ArrayRecord(model.state_dict()), rounds, evaluate_fn=lambda *_: ends.append(time.perf_counter())
-    )
-    assert torch.allclose(result.arrays.to_torch_state_dict()["w"], model.w * 0.98**rounds, atol=1e-3), (
-        "it did not train"
-    )
+    first = Quadratic().w.detach().numpy()
+    result = strategy.start(grid, ArrayRecord([first]), rounds, evaluate_fn=lambda *_: ends.append(time.perf_counter()))
+    assert np.allclose(result.arrays.to_numpy_ndarrays()[0], first * 0.98**rounds, atol=1e-3), "it did not train"
 
 
 client, server = ClientApp(), ServerApp()
