@@ -84,20 +84,28 @@ def _among_parties(bench: Bench) -> Iterator[Figure]:
     yield from _both(bench, "", keygen, partial(fedchain.keygen, "b", cards[1], home=homes[1]))
     fedchain.keygen("c", cards[2], home=homes[2])
     with runpy.run_path(str(ROOT / "scripts/local_federation.py"))["local_node"]() as rpc:
-        home, store = bench.folder / "opener", bench.folder / "shared"
+        home = bench.folder / "opener"
         fedchain.deploy(home=home, rpc=rpc)
         for size, shape in SHOPS.items():
-            items = bench.folder / f"orders-{shape[0]}.csv"
-            where = {"members": cards, "store": store, "home": home, "settings": fedchain.Settings(rounds=50)}
-            command = ("open", "--items", items, "--members", *cards, "--store", store, "--home", home, "--rounds", 50)
-            opening = partial(fedchain.open_run, items=items, **where)  # type: ignore[arg-type]
-            yield from _both(bench, size, command, opening)
-            run, reach = opening().run, ("--store", store, "--rpc", rpc)
-            parties: dict[Path, tuple[object, ...]] = {home: ("coordinate", run)} | dict.fromkeys(
-                homes, ("terminal", run, "--data", items)
-            )
-            seconds = _together(bench, {own: (*words, *reach) for own, words in parties.items()}, size)
-            yield Figure(f"coordinate and 3 of terminal, {size}", seconds, "s")
+            yield from _one_run(bench, size, shape[0], homes, home, ("--store", bench.folder / "shared", "--rpc", rpc))
+
+
+def _one_run(
+    bench: Bench, size: str, rows: int, members: list[Path], opener: Path, reach: tuple[object, ...]
+) -> Iterator[Figure]:
+    """Each member holds a copy of the whole shop."""
+    orders, cards = bench.folder / f"orders-{rows}.csv", [f"{home}.card" for home in members]
+    baskets, settings = len(members) * rows, fedchain.Settings(rounds=50)
+    command = ("open", "--items", orders, "--members", *cards, "--size", baskets, "--rounds", 50, "--home", opener)
+    opening = partial(
+        fedchain.open_run, items=orders, members=cards, store=str(reach[1]), size=baskets, settings=settings
+    )
+    yield from _both(bench, size, (*command, *reach), partial(opening, home=opener))
+    run = opening(home=opener).run
+    parties = {opener: ("coordinate", run, *reach)} | dict.fromkeys(
+        members, ("terminal", run, "--data", orders, *reach)
+    )
+    yield Figure(f"coordinate and 3 of terminal, {size}", _together(bench, parties, size), "s")
 
 
 def _together(bench: Bench, commands: Mapping[Path, tuple[object, ...]], out: str) -> float:

@@ -125,14 +125,16 @@ def _describe(
         if index == key:
             continue
         raw = table.coded(f"c{index}")
-        cells = raw.renamed([clean_text(value) for value in raw.values])
-        if not cells.values:
+        if not any(map(clean_text, raw.values)):
             continue
-        nameless |= (ids.codes < 0) & (cells.codes >= 0)
         label = table.label(index) if table.names.count(name) == 1 else f"{name} {index + 1}".strip()
+        if (name and spelled(name, foreign)) or (orders and kind == "item" and not spelled(name, _ABOUT_PRODUCTS)):
+            skipped.append(repr(label))  # before cleaning: such a column may have a value of its own in every row
+            continue
+        cells = raw.renamed([clean_text(value) for value in raw.values])
+        nameless |= (ids.codes < 0) & (cells.codes >= 0)
         values, conflicting = _commonest(ids, cells)
-        suspect = not spelled(name, _ABOUT_PRODUCTS) if kind == "item" else 2 * len(conflicting) > len(ids.values)
-        if (name and spelled(name, foreign)) or (orders and suspect):
+        if orders and kind == "user" and 2 * len(conflicting) > len(ids.values):
             skipped.append(repr(label))
             continue
         columns[label] = values
