@@ -1,6 +1,7 @@
 """What the suites share: a measured figure, a timed process, and generated orders."""
 
 import json
+import math
 import os
 import re
 import shutil
@@ -56,7 +57,7 @@ class Figure:
 class Ran:
     seconds: float
     gigabytes: float
-    """Peak resident memory: that of the largest process, or of all together where they were watched."""
+    """Peak resident memory: the process and its forks together, where that was watched."""
     out: str
 
 
@@ -88,14 +89,13 @@ class Bench:
             )
             together = watcher.submit(_peak_with_children, process.pid, over) if watch_memory else None
             try:
-                _, status, usage = os.wait4(process.pid, 0)
+                status = process.wait()
             finally:
                 over.set()
-            seconds, process.returncode = time.perf_counter() - began, status
+            seconds = time.perf_counter() - began
         if status:
             raise SystemExit(f"{command} failed:\n{err.read_text()[-3000:]}")
-        largest = usage.ru_maxrss * (1 if sys.platform == "darwin" else 1024)
-        return Ran(seconds, max(largest, together.result() if together else 0) / 1e9, out.read_text())
+        return Ran(seconds, together.result() / 1e9 if together else math.nan, out.read_text())
 
     def fedchain(self, *arguments: object, watch_memory: bool = False) -> Ran:
         return self.run(sys.executable, "-m", "fedchain", *arguments, watch_memory=watch_memory)
@@ -119,14 +119,18 @@ class Bench:
 
 
 def _peak_with_children(pid: int, over: threading.Event) -> int:
-    """Bytes, sampled twice a second. A page that forks share counts once."""
+    """Bytes, sampled twice a second, with shared pages counted once. `ru_maxrss` would include this process's."""
     peak = 0
     while not over.wait(0.5):
         with suppress(OSError):
             family = [pid, *Path(f"/proc/{pid}/task/{pid}/children").read_text().split()]
-            text = "".join(Path(f"/proc/{member}/smaps_rollup").read_text() for member in family)
-            peak = max(peak, 1024 * sum(map(int, re.findall(r"^Pss: +(\d+)", text, re.MULTILINE))))
+            together = sum(_bytes_in(f"/proc/{member}/smaps_rollup", "Pss") for member in family)
+            peak = max(peak, together, _bytes_in(f"/proc/{pid}/status", "VmHWM"))
     return peak
+
+
+def _bytes_in(path: str, field: str) -> int:
+    return 1024 * sum(map(int, re.findall(rf"^{field}:\s+(\d+)", Path(path).read_text(), re.MULTILINE)))
 
 
 def seconds_of(action: Callable[[], object], repeats: int = 1) -> float:

@@ -2,16 +2,17 @@
 
 import shutil
 import time
+from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from statistics import median
 
 import fedchain
 from fedchain.progress import Status
-from suites.figures import Bench, Figure
+from suites.figures import Bench, Figure, Skipped
 from suites.trivial import Quadratic, no_batch, round_seconds
 
-REPEATS = 3
+REPEATS = 5
 
 
 @dataclass
@@ -29,20 +30,24 @@ class Clock:
 
 
 def rounds(bench: Bench) -> Iterator[Figure]:
-    ours: dict[int, dict[str, float]] = {}
+    modes, peers = ("processes", "threads"), {"Flower": 3, "pfl": None} if bench.peers else {}
     for voters, count in ((10, 200), (100, 70)):
-        ours[voters] = {}
-        for mode in ("threads", "processes"):
-            ours[voters][mode] = median(_round_seconds(bench, voters, count, mode) for _ in range(REPEATS))
+        times = defaultdict[str, list[float]](list)
+        for _ in range(REPEATS):  # The engines take turns, so that a slow spell of the machine falls on all.
+            for mode in modes:
+                times[mode].append(_round_seconds(bench, voters, count, mode))
+            for peer in peers:
+                times[peer].append(bench.peer(f"{peer.lower()}_rounds.py", voters, 25))
+        seconds = {engine: median(found) for engine, found in times.items()}
+        for mode in modes:
             name = f"fedchain in {mode}, {voters} voters: masked, signed, stored and anchored"
-            yield Figure(name, ours[voters][mode], "s/round")
-    for voters, modes in ours.items():
-        for peer, target in (("Flower", 3), ("pfl", None)):
-            theirs = median(bench.peer(f"{peer.lower()}_rounds.py", voters, 25) for _ in range(REPEATS))
-            yield Figure(f"{peer} simulation, {voters} clients", theirs, "s/round")
-            for mode, seconds in modes.items():
-                name = f"{peer} over fedchain in {mode}, {voters} voters"
-                yield Figure(name, theirs / seconds, "times", at_least=target)
+            yield Figure(name, seconds[mode], "s/round")
+        for peer, target in peers.items():
+            yield Figure(f"{peer} simulation, {voters} clients", seconds[peer], "s/round")
+            for mode in modes:
+                yield Figure(f"that over fedchain in {mode}", seconds[peer] / seconds[mode], "times", at_least=target)
+    if not peers:
+        raise Skipped("the peers need --peers")
 
 
 def _round_seconds(bench: Bench, voters: int, count: int, mode: str) -> float:

@@ -16,7 +16,7 @@ def scale(bench: Bench) -> Iterator[Figure]:
         return bench.fedchain("train", orders, "--out", "out", "--rounds", 20, watch_memory=True)
 
     def on_parameters(parameters: int) -> Ran:
-        return bench.run(sys.executable, "-m", "suites.scale", parameters)
+        return bench.run(sys.executable, "-m", "suites.scale", parameters, watch_memory=True)
 
     for unit, size, run in (
         ("rows, an item for every 50", 10_000_000, on_rows),

@@ -87,6 +87,7 @@ class Journal:
         sql.executescript(
             f"""
             PRAGMA page_size = 32768;
+            PRAGMA cache_size = 2048;
             PRAGMA locking_mode = {"NORMAL" if self._forks else "EXCLUSIVE"};
             PRAGMA journal_mode = WAL;
             PRAGMA synchronous = {"FULL" if self._durable else "OFF"};
