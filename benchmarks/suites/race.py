@@ -23,7 +23,7 @@ SASREC: dict[str, dict[str, object]] = {
     "sampled softmax": {"loss": "sampled_softmax", "n_negatives": 32},
 }
 TUNED = {"batch_size": 32, "lr": 0.005, "dropout_rate": 0.1}
-"""RecTools' defaults of 128, 0.001 and 0.2 are for long runs on a GPU."""
+"""From a few short tries. RecTools' defaults of 128, 0.001 and 0.2 take a quarter of the steps, and smaller ones."""
 SHORT = ("--rounds", 100)
 
 
