@@ -32,7 +32,7 @@ def sampler(data: Data, name: str) -> Sample:
     """Draws without repeats inside a batch. A terminal with fewer examples than a batch gives them all."""
     if callable(data):
         return data
-    if isinstance(data, Mapping):
+    if isinstance(data, Mapping) and all(isinstance(key, str) for key in data):  # Numbered entries are examples.
         columns = sampler(tuple(data.values()), name)
         return lambda rng, size: dict(zip(data, columns(rng, size), strict=True))
     examples: Any = data

@@ -84,7 +84,7 @@ def test_the_hash_depends_on_neither_cores_nor_vote_mode_nor_the_form_of_the_dat
         return train(tmp_path / name, data=data, workers=workers, settings=settings).model_hash
 
     forms = [
-        TensorDataset(*share(0)),
+        dict(enumerate(zip(*share(0), strict=True))),
         Subset(TensorDataset(*share(1)), range(40)),
         DataLoader(TensorDataset(*share(2))),
     ]
