@@ -22,7 +22,7 @@ class Folder:
 
     def get(self, key: str, limit: int) -> bytes | None:
         try:
-            return self._read(key.split("/"), limit)
+            return self._read(_parts(key), limit)
         except (FileNotFoundError, IsADirectoryError, NotADirectoryError):
             os.stat(self._root)
             return None
@@ -32,12 +32,13 @@ class Folder:
             return None
 
     def put(self, key: str, data: bytes) -> None:
-        path = f"{self._root}/{key}"
+        parts = _parts(key)
+        path = "/".join((self._root, *parts))
         draft = f"{path}#{secrets.token_hex(8)}"
         try:
             file = open(draft, "xb")  # noqa: SIM115 - closed below
         except FileNotFoundError:
-            self._make_parents(key)
+            self._make_parents(parts)
             file = open(draft, "xb")  # noqa: SIM115
         try:
             with file:
@@ -65,8 +66,14 @@ class Folder:
             found = os.fstat(file.fileno())  # Its writer may have replaced it since.
             return file.read(found.st_size) if stat.S_ISREG(found.st_mode) and found.st_size <= limit else None
 
-    def _make_parents(self, key: str) -> None:
+    def _make_parents(self, parts: list[str]) -> None:
         path = Path(self._root)
-        for parent in key.split("/")[:-1]:
+        for parent in parts[:-1]:
             path /= parent
             path.mkdir(exist_ok=True)
+
+
+def _parts(key: str) -> list[str]:
+    if ".." in (parts := key.split("/")):
+        raise ValueError(f"the key {key!r} leads out of the store")
+    return parts

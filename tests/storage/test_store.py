@@ -71,6 +71,15 @@ def test_an_object_that_is_replaced_while_it_is_opened_is_read_whole(tmp_path, m
     assert store.get("a/b", 99) == b"new and longer"
 
 
+def test_no_key_leads_out_of_a_folder(tmp_path):
+    (tmp_path / "outside").write_bytes(b"1")
+    store = Store(tmp_path / "store", create=True)
+    for use in (lambda: store.get("../outside", 1), lambda: store.put("../outside", b"2")):
+        with pytest.raises(ValueError, match="leads out"):
+            use()
+    assert (tmp_path / "outside").read_bytes() == b"1"
+
+
 def test_a_write_that_fails_leaves_nothing_in_a_folder(tmp_path):
     (tmp_path / "a/b").mkdir(parents=True)
     with pytest.raises(Unavailable, match="Cannot write the store"):
