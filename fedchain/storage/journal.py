@@ -87,7 +87,7 @@ class Journal:
         sql.executescript(
             f"""
             PRAGMA page_size = 32768;
-            PRAGMA cache_size = 2048;
+            PRAGMA cache_size = 2048; -- pages, so 64 MB: a note is read again before it is overwritten
             PRAGMA locking_mode = {"NORMAL" if self._forks else "EXCLUSIVE"};
             PRAGMA journal_mode = WAL;
             PRAGMA synchronous = {"FULL" if self._durable else "OFF"};

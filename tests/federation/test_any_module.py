@@ -84,11 +84,12 @@ def test_the_hash_depends_on_neither_cores_nor_vote_mode_nor_the_form_of_the_dat
         return train(tmp_path / name, data=data, workers=workers, settings=settings).model_hash
 
     forms = [
-        dict(enumerate(zip(*share(0), strict=True))),
+        TensorDataset(*share(0)),
         Subset(TensorDataset(*share(1)), range(40)),
         DataLoader(TensorDataset(*share(2))),
     ]
     hashes = {short("1", workers=1), short("3", workers=3), short("open", votes="open"), short("forms", forms)}
+    hashes.add(short("numbered", [dict(enumerate(zip(*share(i), strict=True))) for i in range(3)]))
     assert len(hashes) == 1
     assert short("seed", seed=1) not in hashes
 
