@@ -22,16 +22,16 @@ def keygen(
     try:
         Party(name, "")
     except Malformed as error:
-        raise InputError(f"Cannot use that --name: {error}.") from error
+        raise InputError(f"Cannot use that `name=`: {error}.") from error
     if encrypt and (key or (place.identity_file.exists() and not place.identity_file.read_bytes().startswith(b"{"))):
-        raise InputError("--encrypt is for a new key, and this one exists already. Make one in a new --home.")
+        raise InputError("`encrypt=True` is for a new key, and this one exists already. Make one in a new `home=`.")
     if key is None:
         place.create()
         create_key(place.identity_file, encrypt=encrypt)
     card = Party(name, read_key(Path(key) if key else place.identity_file).address)
     text = msgspec.json.format(msgspec.json.encode(card)) + b"\n"
     if card_file.exists() and not (card_file.is_file() and card_file.read_bytes() == text):
-        raise InputError(f"{card_file} exists already. Give another --output.")
+        raise InputError(f"{card_file} exists already. Give another `output=`.")
     card_file.parent.mkdir(parents=True, exist_ok=True)
     card_file.write_bytes(text)
     return card

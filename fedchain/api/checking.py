@@ -115,7 +115,7 @@ def store_of(home: Home, ref: RunRef, url: StrPath | None) -> Store:
     """The store named, or the one that this home last used for the run."""
     url = url or home.recall(f"runs/{ref.id}/store", str)
     if url is None:
-        raise InputError("This home does not know that run's store. Name it with --store.")
+        raise InputError("This home does not know that run's store. Name it with `store=`.")
     return Store(url)
 
 

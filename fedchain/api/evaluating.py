@@ -51,7 +51,7 @@ def evaluate(
     if unknown := set(baselines) - set(BASELINES):
         raise InputError(f"There is no baseline {min(unknown)!r}. Choose among {', '.join(BASELINES)}.")
     if model is not None and (out is not None or items is not None):
-        raise InputError("--model brings its own catalogue and needs no training. Leave out --items and --out.")
+        raise InputError("`model=` brings its own catalogue and needs no training. Leave out `items=` and `out=`.")
     if out is not None:
         require_free(Path(out), resume=False)
 

@@ -28,7 +28,7 @@ class Trained:
 
 
 def require_room(out: Path, ref: RunRef) -> None:
-    """Refuse at the start an `--out` that could not take the model at the end."""
+    """Refuse at the start an `out=` that could not take the model at the end."""
     model = out / "model"
     try:
         if not model.exists() or model_folder.read_run(model).ref == ref:
@@ -37,8 +37,8 @@ def require_room(out: Path, ref: RunRef) -> None:
     except (Broken, InputError):
         pass
     except OSError as error:
-        raise InputError(f"Cannot make the folder {out} ({error.strerror}). Give another --out.") from error
-    raise InputError(f"{model} exists, and is not this run's model. Give another --out.")
+        raise InputError(f"Cannot make the folder {out} ({error.strerror}). Give another `out=`.") from error
+    raise InputError(f"{model} exists, and is not this run's model. Give another `out=`.")
 
 
 def conclude(out: Path, store: RunStore, state: State, files: dict[str, bytes], access: Access) -> Trained:

@@ -32,7 +32,7 @@ def load_parent(parent: StrPath, access: Access, store: StrPath | None = None) -
     judgement = auditor.audit(objects, ref)
     if finding := auditor.checklist.finding(*UNFINISHED):
         if finding.check is Check.DISPUTES:
-            finding.remedy = "Settle that first, with `fedchain audit STORE` and if need be its --accept-dispute."
+            finding.remedy = "Settle that first, with an audit of its store, and if need be `accept_disputes=`."
         raise finding
     assert auditor.store is not None
     assert auditor.anchored is not None

@@ -88,7 +88,7 @@ def open_planned(
 ) -> Plan:
     roster, chosen = list(map(read_card, members)), list(map(read_card, witnesses))
     if access.current_chain().embedded:
-        raise InputError("Other parties cannot reach the embedded chain. Name a node with --rpc.")
+        raise InputError("Other parties cannot reach the embedded chain. Name a node with `rpc=`.")
     registry, sender = access.registry_for_new_run(registry_address)
     run = plan_run(genesis, Cast(registry.chain.id, registry.address, sender.address, roster, chosen), settings)
     for address in run.names:
@@ -148,7 +148,7 @@ def attend(
     signer = own_signer(shared.run, access, roster, "a terminal on the run's roster")
     refuse_well_known(registry.chain, signer.address)
     if follow_tally and signer.address in shared.run.terms.witnesses:
-        raise InputError("This terminal is a witness, so it must replay every vote. Leave out --follow-tally.")
+        raise InputError("This terminal is a witness, so it must replay every vote. Leave out `follow_tally=True`.")
     if patiently(partial(registry.standing, ref.id), longest_wait(shared.run)).stage is Stage.UNKNOWN:
         raise CannotTell(Check.ANCHORS, "the registry does not know this run", remedy="Try again once it is open.")
     if convicted := conviction(home, shared.run):

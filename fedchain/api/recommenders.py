@@ -101,7 +101,7 @@ def read_tables(
     settings: Settings,
 ) -> Tables:
     if terminals is not None and columns.terminal is not None:
-        raise InputError("--terminals and --terminal-column both say who holds which rows. Give one of them.")
+        raise InputError("`terminals=` and `Columns(terminal=)` both say who holds which rows. Give one of them.")
     if terminals is not None:
         plan_groups(terminals, settings)
     catalogue = None if items is None else read_items(items, columns, data)
@@ -152,7 +152,7 @@ def open_run(
     access, settings = Access(Home(home), rpc, confirmations, key), settings or Settings()
     plan_groups(len(members), settings)
     if size is not None and not 1 <= size <= 10**12:
-        raise InputError(f"--size cannot be {size}. Give about how many baskets the members hold together.")
+        raise InputError(f"`size=` cannot be {size}. Give about how many baskets the members hold together.")
     catalogue = read_items(items, columns or Columns())
     inherited = None if parent is None else load_parent(parent, access, store)
     baskets = size or defaults.GUESSED_BASKETS_AN_ITEM * len(catalogue.ids)

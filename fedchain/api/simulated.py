@@ -46,7 +46,11 @@ def require_free(out: Path, resume: bool) -> None:
     if not out.exists() or (out.is_dir() and not any(out.iterdir())) or (resume and (out / "store").is_dir()):
         return
     unfinished = (out / "store").is_dir() and not (out / "model").exists()
-    remedy = "Add --resume to go on with the run in it, or give another --out." if unfinished else "Give another --out."
+    remedy = (
+        "Add `resume=True` to go on with the run in it, or give another `out=`."
+        if unfinished
+        else "Give another `out=`."
+    )
     raise InputError(f"{out} is not an empty folder, and nothing in it was touched. {remedy}")
 
 
@@ -54,7 +58,7 @@ def run_simulated(
     simulation: Simulation, out: Path, access: Access, registry_address: str | None, resume: bool, progress: Progress
 ) -> Trained:
     if simulation.workers is not None and simulation.workers < 1:
-        raise InputError(f"--workers must be at least 1, not {simulation.workers}.")
+        raise InputError(f"`workers=` must be at least 1, not {simulation.workers}.")
     progress(Status("Opening"))
     with ExitStack() as stack:
         if simulation.ray is not None:
@@ -91,12 +95,14 @@ def _open(
 
     cost = costs.estimate(run)
     sender.require_funds(cost.gas, "this run")
-    _require_disk(out, cost.storage_bytes + 4 * run.parameters, "Give fewer --rounds or a smaller --cohort")
-    _require_disk(access.home.path, (3 * len(signers) + 32) * run.parameters, "Give fewer --terminals")
+    _require_disk(
+        out, cost.storage_bytes + 4 * run.parameters, "Give fewer `Settings(rounds=)` or a smaller `Settings(cohort=)`"
+    )
+    _require_disk(access.home.path, (3 * len(signers) + 32) * run.parameters, "Give fewer `terminals=`")
     try:
-        (out / "store").mkdir(parents=True, exist_ok=resume)  # Of two commands with one --out, one fails here.
+        (out / "store").mkdir(parents=True, exist_ok=resume)  # Of two commands with one `out=`, one fails here.
     except OSError as error:
-        raise InputError(f"Cannot make {out / 'store'} ({error.strerror}). Give another --out.") from error
+        raise InputError(f"Cannot make {out / 'store'} ({error.strerror}). Give another `out=`.") from error
     access.home.remember(f"runs/{run.id}/data", simulation.fingerprint)
     access.home.trust(run, signers)
     return run, registry, sender
@@ -106,7 +112,7 @@ def _reopen(simulation: Simulation, run_id: str, out: Path, access: Access) -> t
     run = access.home.trusted(run_id)
     if run is None or not access.home.simulated_signers(run_id):
         raise InputError(
-            f"The run in {out} was not started from the home {access.home.path}. Name its own with --home."
+            f"The run in {out} was not started from the home {access.home.path}. Name its own with `home=`."
         )
     m = run.manifest
     if simulation.terminals != len(m.terminals):

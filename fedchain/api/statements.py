@@ -108,7 +108,7 @@ def dispute(
     """Use this party's one dispute of a run. `reason` is "bad-record", "left-out" or "other"."""
     why = next((member for member in Reason if member.label == reason), None)
     if why is None or not 0 <= round <= limits.ROUNDS:
-        raise InputError("A dispute needs --round, a round's number, and --reason: bad-record, left-out or other.")
+        raise InputError("A dispute needs `round=`, a round's number, and `reason=`: bad-record, left-out or other.")
     access = Access(Home(home), rpc, confirmations, key)
     found, registry = _find(run, store, access)
     eligible = [address for address, name in found.names.items() if party in (None, name)]
@@ -117,7 +117,7 @@ def dispute(
     shared = _store_if_known(found, access, store)
     record = shared.record(round) if shared else None
     if record is None and not 0 < round <= registry.standing(found.id).rounds:
-        raise InputError(f"Neither the chain nor a known store has round {round}. Check --round, or give --store.")
+        raise InputError(f"Neither the chain nor a known store has round {round}. Check `round=`, or give `store=`.")
     message = Dispute(found.id, round, why, evidence_of([record] if record and why is Reason.BAD_RECORD else []))
     signed = access.home.sign_once(found, signer, message)
     if (signed.message.round, signed.message.reason) != (round, why):

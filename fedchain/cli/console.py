@@ -7,6 +7,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from typing import TYPE_CHECKING, Any
 
+from fedchain.errors import as_flags
 from fedchain.progress import Status, notices
 
 if TYPE_CHECKING:
@@ -66,7 +67,8 @@ class Console(logging.Handler):
             self._held.append(record)
         elif logged or record.levelno >= logging.WARNING or record.name == notices.name:
             stamp = time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime(record.created))
-            lines = record.getMessage().split("\n") if record.name == notices.name else [record.getMessage()]
+            message = as_flags(record.getMessage())
+            lines = message.split("\n") if record.name == notices.name else [message]
             with suppress(OSError):  # A full log disk must not stop a run.
                 self.note(f"{stamp} {record.levelname} {line}" if logged else line for line in lines)
 
@@ -88,7 +90,7 @@ class Console(logging.Handler):
             _write(sys.stdout, lines)
 
     def fail(self, error: object, hint: str = "") -> None:
-        message = f"{error} {hint}".strip()
+        message = as_flags(f"{error} {hint}".strip())
         self._held = None
         self.note([f"fedchain: {message}"])
         value: dict[str, Any] = {"error": message}

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
 from fedchain.cli.console import table
+from fedchain.errors import as_flags
 from fedchain.progress import size_text
 
 if TYPE_CHECKING:
@@ -22,7 +23,7 @@ AUDITED = "every signature, draw, sum, step and hash holds from genesis, and agr
 
 def verdict(judgement: Judgement, holds: str = VERIFIED) -> Iterator[str]:
     yield from judgement.caveats
-    yield f"{judgement.verdict.upper()}: {judgement.finding or holds}"
+    yield as_flags(f"{judgement.verdict.upper()}: {judgement.finding or holds}")
     yield from _facts(run=judgement.run, model_hash=judgement.model_hash if judgement else None)
 
 
@@ -47,7 +48,7 @@ def trained(result: Trained) -> Iterator[str]:
     yield f"Trained {result.rounds} rounds. The model is final on the chain."
     yield from _facts(run=result.run, model_hash=result.model_hash, model=result.model, store=result.store)
     if result.verification.finding:
-        yield f"{result.verification.verdict.upper()}: {result.verification.finding}"
+        yield as_flags(f"{result.verification.verdict.upper()}: {result.verification.finding}")
 
 
 def plan(value: Plan) -> Iterator[str]:

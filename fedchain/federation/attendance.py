@@ -68,5 +68,5 @@ class Attendance:
         if state.voids and state.voids % self._run.manifest.patience == 0:
             raise Deserted(
                 f"Stopped after {state.voids} void rounds in a row. Missing: {', '.join(self._missing)}.",
-                "Run the same command again once they are back, or open a new run with other members and --parent RUN.",
+                "Run the same command again once they are back, or open a new run with other members and `parent=RUN`.",
             )

@@ -12,6 +12,6 @@ def usable_device(name: str, widest: torch.dtype = torch.float32) -> torch.devic
     except (RuntimeError, AssertionError, ImportError, TypeError) as error:
         cause = str(error).partition("\n")[0].partition(". ")[0][:120]
         raise InputError(
-            f"Cannot train on --device {name} ({cause}). Use cpu, or a torch built for that device."
+            f"Cannot train on `device={name!r}` ({cause}). Use cpu, or a torch built for that device."
         ) from error
     return device

@@ -69,5 +69,5 @@ def await_final(
         progress(Status("Finalising", waiting_for=unsigned or missing))
     raise Unavailable(
         "The run is final, but its block has not settled.",
-        "Run the same command again later. On a chain that mines only on demand, give --confirmations 0.",
+        "Run the same command again later. On a chain that mines only on demand, give `confirmations=0`.",
     )

@@ -66,7 +66,7 @@ class Forks(Generic[Task]):
                 failure = cast(Connection, ready[0]).recv()
         except (EOFError, ConnectionError) as error:
             raise Unavailable(
-                "A worker process was killed, or has crashed.", "If memory ran out, give fewer --workers."
+                "A worker process was killed, or has crashed.", "If memory ran out, give fewer `workers=`."
             ) from error
         if failure is not None:
             raise failure

@@ -7,13 +7,13 @@ from fedchain.protocol.votes import LARGEST_GROUP, LARGEST_NIBBLE_GROUP, SMALLES
 
 USUAL_GROUP = 5
 MOST_GROUPS_A_ROUND = 4
-"""Unless `--cohort` asks for more."""
+"""Unless `Settings(cohort=)` asks for more."""
 
 
 def plan_groups(terminals: int, settings: Settings) -> tuple[tuple[int, ...], int]:
     """The groups' sizes and the groups per round.
 
-    Of the splits in which `--cohort` is whole groups, this takes the nearest to the wanted size. Splits
+    Of the splits in which `Settings(cohort=)` is whole groups, this takes the nearest to the wanted size. Splits
     that could be masked come first in both vote modes, so that the two draw alike.
     """
     wanted = settings.group_size or USUAL_GROUP
@@ -23,7 +23,7 @@ def plan_groups(terminals: int, settings: Settings) -> tuple[tuple[int, ...], in
     if min(terminals, wanted) < smallest:
         raise InputError(
             f"Masks need groups of at least {smallest} terminals, and this run's would have {min(terminals, wanted)}. "
-            "Use more terminals, or --votes open, which shows each terminal's vote to readers of the store."
+            "Use more terminals, or `Settings(votes='open')`, which shows each terminal's vote to readers of the store."
         )
     largest = LARGEST_NIBBLE_GROUP if wanted <= LARGEST_NIBBLE_GROUP else LARGEST_GROUP
     counts = sorted(
@@ -40,7 +40,9 @@ def plan_groups(terminals: int, settings: Settings) -> tuple[tuple[int, ...], in
             return sizes, drawn
     sizes = _split(terminals, counts[0])
     fitting = sum(sizes[: max(1, round(settings.cohort / sizes[0]))])
-    raise InputError(f"--cohort {settings.cohort} is not whole groups of {terminals} terminals. Try {fitting}.")
+    raise InputError(
+        f"`Settings(cohort={settings.cohort})` is not whole groups of {terminals} terminals. Try {fitting}."
+    )
 
 
 def _split(terminals: int, count: int) -> tuple[int, ...]:

@@ -42,7 +42,7 @@ def connected(address: str) -> Iterator[None]:
             raise ConnectionError("fedchain does not start a cluster")
         ray.init(address=address, log_to_driver=False, logging_level=logging.ERROR)
     except (ConnectionError, ValueError) as error:
-        raise InputError(f"No Ray cluster answers at --ray {address}. Start one with `ray start --head`.") from error
+        raise InputError(f"No Ray cluster answers at `ray={address}`. Start one with `ray start --head`.") from error
     try:
         yield
     finally:

@@ -49,8 +49,7 @@ class Settings:
             try:
                 msgspec.convert(value := getattr(self, name), kind)
             except msgspec.ValidationError as error:
-                flag = "--" + name.replace("_", "-")
-                raise InputError(f"{flag} cannot be {value!r} ({error}). Give another value.") from error
+                raise InputError(f"`Settings({name}=)` cannot be {value!r} ({error}). Give another value.") from error
 
     def with_defaults(self, **defaults: float) -> Self:
         """Fill in the settings that are still None."""

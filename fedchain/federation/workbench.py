@@ -89,6 +89,8 @@ class Workbench:
             dense = gradient.to_dense()
             mean_square = float(torch.linalg.vector_norm(dense)) ** 2 / max(dense.numel(), 1)
             if not np.isfinite(mean_square):
-                raise InputError(f"The gradient of {name} is not finite. Lower --lr or --local-lr, or mend the loss.")
+                raise InputError(
+                    f"The gradient of {name} is not finite. Lower `Settings(local_lr=)`, or mend the loss."
+                )
             measured.append((dense, mean_square))
         return measured

@@ -31,7 +31,7 @@ _RETRY_PAUSES = (0.1, 0.4)
 _REQUEST_SECONDS = 15
 _LOG_WINDOW = 10_000
 _ALLOWANCE = Wei(100 * 10**18)
-_CHECK_NODE = "Check that it is up, or name another with --rpc."
+_CHECK_NODE = "Check that it is up, or name another with `rpc=`."
 
 
 class Refused(Unavailable):

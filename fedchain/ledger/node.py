@@ -20,7 +20,7 @@ class Node:
 
     def __post_init__(self) -> None:
         if self.confirmations is not None and self.confirmations < 0:
-            raise InputError("--confirmations cannot be negative. Give a number of blocks, such as 12.")
+            raise InputError("`confirmations=` cannot be negative. Give a number of blocks, such as 12.")
         str(self)
 
     def redacted(self, text: str) -> str:
@@ -39,4 +39,4 @@ class Node:
                 return f"the node at {url.hostname}" + (f":{url.port}" if url.port else "")
         except ValueError:
             pass
-        raise InputError(f"--rpc must be an http or https URL, such as http://127.0.0.1:8545, or `{EMBEDDED}`.")
+        raise InputError(f"`rpc=` must be an http or https URL, such as http://127.0.0.1:8545, or `{EMBEDDED}`.")

@@ -59,7 +59,7 @@ class Registry:
             raise CannotTell(
                 Check.REGISTRY,
                 f"{self.chain.node} has no contract at {self.address}",
-                remedy="Check the run for a typo, and --rpc for a chain that was reset or is another.",
+                remedy="Check the run for a typo, and `rpc=` for a chain that was reset or is another.",
             )
         if code != (expected := from_hex(artefact()["deployedBytecode"])):
             problem = f"the code at {self.address} is not fedchain's registry"
@@ -87,7 +87,7 @@ class Registry:
         if head != standing.head:
             raise Unavailable(
                 f"Some of this run's logs are missing from {self.chain.node}.",
-                "Name a node that keeps old logs with --rpc.",
+                "Name a node that keeps old logs with `rpc=`.",
             )
 
     def transaction_of(self, event: Literal["Opened", "Finalised"], run: str, block: int) -> str | None:

@@ -82,7 +82,7 @@ class Sender:
         if balance < needed:
             raise CannotPay(
                 f"The account {self.address} cannot pay for {purpose}: it needs up to {needed / 1e18:.6g} ether "
-                f"and has {balance / 1e18:.6g}. Fund it, or name another with --key."
+                f"and has {balance / 1e18:.6g}. Fund it, or name another with `key=`."
             )
 
     def gas_price(self) -> int:

@@ -3,7 +3,7 @@
 from enum import StrEnum
 from typing import ClassVar
 
-from fedchain.errors import FedchainError
+from fedchain.errors import FedchainError, as_flags
 
 
 class Check(StrEnum):
@@ -73,7 +73,11 @@ class Finding(FedchainError):
         self.remedy = remedy or self.usual_remedy
 
     def to_json(self) -> dict[str, object]:
-        return vars(self) | {"number": self.check.number, "message": str(self)}
+        return vars(self) | {
+            "number": self.check.number,
+            "message": as_flags(str(self)),
+            "remedy": as_flags(self.remedy),
+        }
 
     def __str__(self) -> str:
         place = f"Check {self.check.number} ({self.check})"

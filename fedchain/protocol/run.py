@@ -34,7 +34,7 @@ class RunRef:
 
     @classmethod
     def named(cls, text: str | None) -> "RunRef | None":
-        """The value of `--run`, which may be left out."""
+        """The value of `run=`, which may be left out."""
         return None if text is None else cls.parse(text)
 
     def __str__(self) -> str:

@@ -56,7 +56,7 @@ def find_run(store: Store, home: Home, named: RunRef | None) -> str:
         raise InputError(f"There is no run in {store.url}. Name a store, such as OUT/store.")
     trusted = [run_id for run_id in ids if home.trusted(run_id)]
     if len(trusted) > 1:
-        raise InputError(f"{store.url} holds {len(ids)} runs. Choose one with --run; `fedchain runs` lists them.")
+        raise InputError(f"{store.url} holds {len(ids)} runs. Choose one with `run=`; `fedchain runs` lists them.")
     return (trusted or ids)[0]
 
 

@@ -84,7 +84,7 @@ def fetch_run(ref: RunRef, registry: Registry, access: Access, store: Store | No
         run = registry.logged_run(ref.id, standing)
     if run is None or run.ref != ref:
         problem = "neither this home nor the chain's logs have that run's manifest"
-        raise CannotTell(Check.MANIFEST, problem, remedy="Check the run, or name its store with --store.")
+        raise CannotTell(Check.MANIFEST, problem, remedy="Check the run, or name its store with `store=`.")
     return run
 
 

@@ -54,6 +54,6 @@ class Settlement:
         if disputes[address].reason is Reason.BAD_RECORD and not self.withheld and address not in self.refuted:
             raise InputError(
                 f"Replay can decide {name}'s dispute, so it cannot be accepted. Run `fedchain audit`, which takes "
-                "--accept-dispute if a vote is gone for good."
+                "`accept_disputes=` if a vote is gone for good."
             )
         return address

@@ -52,7 +52,7 @@ def check_trust(home: Home, claimed: RunRef, named: RunRef | None) -> None:
         raise Broken(
             Check.TRUST,
             f"the home {home.path} has not opened or joined the run that these files claim",
-            remedy="Name the right home with --home, or give --run with the run as its members told it to you.",
+            remedy="Name the right home with `home=`, or give `run=` with the run as its members told it to you.",
         )
 
 

@@ -93,7 +93,7 @@ class Content(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
             if projection.encoder and Path(pretrained.public_name(name or "")).name != Path(projection.encoder).name:
                 raise InputError(
                     f"This model's items were described by {projection.encoder!r}. Name it, or a folder of that "
-                    f"name, with --{flag}-encoder."
+                    f"name, with `Encoders({flag}=)`."
                 )
             name = name if projection.encoder else None
             if projection.kind == "tokens":
@@ -101,7 +101,7 @@ class Content(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
             else:
                 inputs = _encoded(items, projection.kind, name)
             if len(inputs.rows) and inputs.matrix.shape[1] != projection.inputs:
-                raise InputError(f"--{flag}-encoder is not this model's. Give {projection.encoder!r}.")
+                raise InputError(f"`Encoders({flag}=)` is not this model's. Give {projection.encoder!r}.")
             parts.append(_project(inputs, projection, len(items.ids)))
         return Content(self.projections, np.hstack(parts).tobytes())
 
@@ -127,7 +127,7 @@ def fit_content(items: Attributes, encoders: Encoders) -> Content | None:
     projections, parts = [], []
     for kind, encoder, inputs in kinds:
         if encoder and not len(inputs.rows):
-            raise InputError(f"--items has no {kind} for {encoder} to encode. Add some, or leave that encoder out.")
+            raise InputError(f"`items=` has no {kind} for {encoder} to encode. Add some, or leave that encoder out.")
         if (basis := _main_directions(inputs.matrix, _WIDTHS[kind])) is not None:
             name = pretrained.public_name(encoder) if encoder else ""
             vocabulary = (keys, rarity) if kind == "tokens" else ()

@@ -44,7 +44,7 @@ def voters_of(terminals: int, settings: Settings) -> float:
 
 
 def choose(settings: Settings, size: Size, *, traits: bool) -> tuple[Settings, Config]:
-    """Fill in what the user left open. A round is the same work whatever `--rounds` is, so more train longer."""
+    """Fill in what the user left open. A round is the same work however many there are, so more train longer."""
     voters = voters_of(size.terminals, settings)
     # With few baskets an item and several passes, a model learns them by heart unless it is held back.
     risk = min(0.82 - 0.135 * math.log(size.baskets / size.items), 0.45) * min(MOST_EXAMPLES / size.baskets / 4, 1)

@@ -102,7 +102,7 @@ def hold_out(rows: Interactions, seed: int = 0) -> Holdout:
         mark, chosen = rows.time, starts + sizes - 1
     held = (mark == np.repeat(mark[chosen], sizes)) & np.repeat(mark[starts] != mark[starts + sizes - 1], sizes)
     if not held.any():
-        raise InputError("No customer has a second basket to hold out. Give more data, or check --time-column.")
+        raise InputError("No customer has a second basket to hold out. Give more data, or check `Columns(time=)`.")
     user, item = np.divmod(np.unique(rows.user[held].astype(np.int64) << 32 | rows.item[held]), 1 << 32)
     return Holdout(only(rows, ~held), user.astype(np.int32), item)
 

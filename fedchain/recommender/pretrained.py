@@ -19,7 +19,7 @@ _PICTURE_SIDE = 448
 
 def text_encoder(name: str) -> Callable[[Sequence[str]], Tensor]:
     """From texts to the mean of each one's token vectors."""
-    tokenizer, model = _load(name, "--text-encoder", "AutoTokenizer", "input_ids")
+    tokenizer, model = _load(name, "`Encoders(text=)`", "AutoTokenizer", "input_ids")
     lock = threading.Lock()  # A tokenizer changes its own settings as it runs.
 
     @torch.no_grad()
@@ -35,7 +35,7 @@ def text_encoder(name: str) -> Callable[[Sequence[str]], Tensor]:
 
 def picture_encoder(name: str) -> Callable[[Sequence[Path]], Tensor]:
     """From files that exist to the model's pooled output for each."""
-    processor, model = _load(name, "--picture-encoder", "AutoImageProcessor", "pixel_values")
+    processor, model = _load(name, "`Encoders(picture=)`", "AutoImageProcessor", "pixel_values")
 
     @torch.no_grad()
     def encode(paths: Sequence[Path]) -> Tensor:

@@ -26,7 +26,7 @@ def read_customers(source: Source, columns: Columns) -> Attributes:
     customers = read_attributes(source, kind="user", id_column=columns.customers_id, encoding=columns.encoding)
     _tell("Customers", customers.notes)
     if not customers.columns:
-        raise InputError("--customers has ids and nothing else. Add columns that describe them, or leave it out.")
+        raise InputError("`customers=` has ids and nothing else. Add columns that describe them, or leave it out.")
     return customers
 
 
@@ -36,7 +36,9 @@ def read_traits(source: Source | None, columns: Columns, users: list[str]) -> Ba
         return None
     customers = read_customers(source, columns)
     if not (described := len(set(users) & set(customers.ids))):
-        raise InputError("--customers describes none of these customers. Check its ids, or give --customers-id-column.")
+        raise InputError(
+            "`customers=` describes none of these customers. Check its ids, or give `Columns(customers_id=)`."
+        )
     notices.info("Attributes describe %s of %s customers.", f"{described:,}", f"{len(users):,}")
     return traits_of(customers, users)
 
@@ -47,7 +49,9 @@ def read_purchases(
     codes = None if item_map is None else read_item_map(item_map, encoding=columns.encoding)
     rows = read_interactions(data, columns, catalogue=catalogue, item_map=codes)
     if not rows.users:
-        raise InputError("None of these purchases is of an item in the catalogue. Check --item-column or --item-map.")
+        raise InputError(
+            "None of these purchases is of an item in the catalogue. Check `Columns(item=)` or `item_map=`."
+        )
     notices.info("%s", rows.summary.text())
     if catalogue is not None:
         covered = rows.summary.kept / (rows.summary.kept + rows.summary.left_out.get("not in the catalogue", 0))

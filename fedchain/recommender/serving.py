@@ -79,7 +79,7 @@ class Recommender:
     ) -> "Recommender":
         """A recommender that also offers this table's unknown items, from their content and marked as not covered."""
         if (content := self.design.content) is None:
-            raise InputError("This model has no item features to place new items by. Train one with --items.")
+            raise InputError("This model has no item features to place new items by. Train one with `items=`.")
         table = read_items(items, columns or Columns())
         rows = [row for row, item in enumerate(table.ids) if item not in self._position]
         cells = {name: [column[row] for row in rows] for name, column in table.columns.items()}
@@ -205,9 +205,9 @@ class Customers:
 
     def __init__(self, model: Recommender, history: Source | None, customers: Source | None, columns: Columns) -> None:
         if history is None and customers is None:
-            raise InputError("There is nobody to recommend to. Give --history, --customers or both.")
+            raise InputError("There is nobody to recommend to. Give `history=`, `customers=` or both.")
         if customers is not None and not model.design.config.trait_buckets:
-            raise InputError("This model takes no customer attributes. Leave out --customers, or train with them.")
+            raise InputError("This model takes no customer attributes. Leave out `customers=`, or train with them.")
         self._model = model
         columns = model.reading(columns)
         rows = None if history is None else read_interactions(history, replace(columns, terminal=None))
@@ -262,4 +262,4 @@ def _joined(tops: list[Top]) -> Top:
 
 def require_positive(k: int) -> None:
     if k < 1:
-        raise InputError(f"-k must be at least 1, not {k}.")
+        raise InputError(f"`k=` must be at least 1, not {k}.")

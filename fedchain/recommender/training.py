@@ -53,7 +53,7 @@ def deal(rows: Interactions, terminals: int | None, seed: int) -> Interactions:
     if not 1 <= terminals <= len(rows.users):
         raise InputError(
             f"Cannot deal {len(rows.users):,} customers to {terminals:,} terminals: each needs at least one. "
-            "Give more data, or another number to --terminals."
+            "Give more data, or another number to `terminals=`."
         )
     owner = (np.random.default_rng(seed).permutation(len(rows.users)) % terminals).astype(np.int32)
     return replace(rows, terminal=owner[rows.user])
@@ -78,7 +78,7 @@ def choose_for(shares: list[Share], items: int, settings: Settings) -> tuple[Set
 def design_for(catalogue: list[str], items: Attributes | None, encoders: Encoders, config: Config) -> Design:
     if items is None:
         if encoders != Encoders():
-            raise InputError("An encoder needs text or pictures to encode. Give them with --items.")
+            raise InputError("An encoder needs text or pictures to encode. Give them with `items=`.")
         return Design(catalogue, config)
     named = titles(items)
     with one_core():
@@ -94,7 +94,7 @@ def first_network(design: Design, seed: int, parent: VerifiedModel | None) -> tu
         return design, design.network(seed)
     before, trained = rebuild(parent)
     if not (shared := len(set(before.catalogue) & set(design.catalogue))):
-        raise InputError("The parent's catalogue has no item of this one. Check the item ids, or leave out --parent.")
+        raise InputError("The parent's catalogue has no item of this one. Check the item ids, or leave out `parent=`.")
     notices.info("The parent knows %s of the %s items.", f"{shared:,}", f"{len(design.catalogue):,}")
     design = newcomers.fitting(design, before)
     network = design.network(seed)

@@ -26,11 +26,11 @@ class Home:
     def __init__(self, path: StrPath | None = None) -> None:
         self.path = Path(path or os.environ.get("FEDCHAIN_HOME") or ".fedchain").expanduser().absolute()
         if self.path.exists() and not self.path.is_dir():
-            raise InputError(f"The home {self.path} is a file. Name a folder with --home.")
+            raise InputError(f"The home {self.path} is a file. Name a folder with `home=`.")
         self.chain_file = self.path / "chain.sqlite"
         self.outbox = self.path / "outbox"
         self.account_file = self.path / "keys" / "account.key"
-        """Pays for transactions when no --key is given."""
+        """Pays for transactions when no `key=` is given."""
         self.identity_file = self.path / "keys" / "identity.key"
         """Signs as a member or a witness."""
 

@@ -43,7 +43,7 @@ def read_key(path: Path) -> Signer:
             text = file.read(_KEY_FILE_BYTES).decode("utf-8-sig", "replace").strip()
     except OSError as error:
         raise InputError(
-            f"Cannot read the key file ({error.strerror}). --key takes the path of a keystore or of a file "
+            f"Cannot read the key file ({error.strerror}). `key=` takes the path of a keystore or of a file "
             "with a hex key, never the key itself."
         ) from None
     if text.startswith("{"):

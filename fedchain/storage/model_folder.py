@@ -95,4 +95,4 @@ def _read(folder: Path, name: str, limit: int, check: Check) -> bytes:
 
 def refuse_inside_model(output: Path) -> None:
     if (output.parent / WEIGHTS_FILE).exists():
-        raise InputError("A file in a model's folder would make it fail verification. Give another --output.")
+        raise InputError("A file in a model's folder would make it fail verification. Give another `output=`.")

@@ -43,15 +43,15 @@ class Access:
         if run.chain == EMBEDDED_CHAIN_ID and self.rpc in (None, EMBEDDED):
             if not self.home.chain_file.exists():
                 problem = f"the run is on an embedded chain, and the home {self.home.path} has none"
-                raise CannotTell(Check.CHAIN, problem, remedy="Name the home that made the run with --home.")
+                raise CannotTell(Check.CHAIN, problem, remedy="Name the home that made the run with `home=`.")
             known = Node()
         elif self.rpc is None and known is None:
             problem = f"this home knows no node of chain {run.chain}"
-            raise CannotTell(Check.CHAIN, problem, remedy="Name one with --rpc.")
+            raise CannotTell(Check.CHAIN, problem, remedy="Name one with `rpc=`.")
         chain = self._chain(known)
         found = EMBEDDED_CHAIN_ID if chain.embedded else chain.id
         if found != run.chain:
-            problem, remedy = f"{chain.node} serves another chain", "Name the right node with --rpc."
+            problem, remedy = f"{chain.node} serves another chain", "Name the right node with `rpc=`."
             raise CannotTell(Check.CHAIN, problem, expected=run.chain, found=found, remedy=remedy)
         registry = Registry(chain, run.registry)
         registry.check_code()
@@ -77,7 +77,7 @@ class Access:
     def registry_for_new_run(self, address: str | None) -> tuple[Registry, Sender]:
         """The registry named, or the last one used on this chain. A development chain gets one if need be."""
         if address is not None and not re.fullmatch("0x[0-9a-fA-F]{40}", address):
-            raise InputError("--registry must be 0x and 40 hex digits, as `fedchain deploy` prints it.")
+            raise InputError("`registry=` must be 0x and 40 hex digits, as `fedchain deploy` prints it.")
         chain = self.current_chain()
         sender = self.sender(chain)
         with FileLock(self.home.path / "deploy.lock"):
@@ -92,7 +92,7 @@ class Access:
                 registry = None  # The development node has been restarted since.
             if registry is None and not chain.development:
                 raise InputError(
-                    f"This home knows no registry on chain {chain.id}. Name one with --registry, "
+                    f"This home knows no registry on chain {chain.id}. Name one with `registry=`, "
                     "or run `fedchain deploy`."
                 )
             registry = registry or Registry.deploy(sender)
@@ -101,11 +101,11 @@ class Access:
 
     @cached_property
     def signer(self) -> Signer:
-        """The key that pays: `--key`, or else the home's own account."""
+        """The key that pays: `key=`, or else the home's own account."""
         return read_key(Path(self.key).expanduser()) if self.key else self.home.account()
 
     def sender(self, chain: Chain) -> Sender:
-        """A development chain funds the home's account. A `--key` must bring its own funds to any real node."""
+        """A development chain funds the home's account. A `key=` must bring its own funds to any real node."""
         refuse_well_known(chain, self.signer.address)
         if chain.embedded or self.key is None:
             chain.top_up(self.signer.address)
@@ -116,7 +116,7 @@ class Access:
         if not (self.key or self.home.account_file.exists()) or self.signer.address != run.manifest.coordinator:
             raise InputError(
                 f"Only the key of {run.manifest.coordinator} coordinates this run. "
-                "Give the --home or --key that opened it."
+                "Give the `home=` or `key=` that opened it."
             )
         return self.sender(chain)
 

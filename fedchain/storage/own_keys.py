@@ -10,7 +10,7 @@ from fedchain.storage.nodes import Access
 
 
 def own_signers(run: Run, access: Access, eligible: Collection[str], role: str) -> list[Signer]:
-    """This user's keys that are among `eligible`: `--key`, the home's own, or a simulated run's."""
+    """This user's keys that are among `eligible`: `key=`, the home's own, or a simulated run's."""
     if access.key and access.signer.address in eligible:
         return [access.signer]
     held = access.home.simulated_signers(run.id)
@@ -20,12 +20,14 @@ def own_signers(run: Run, access: Access, eligible: Collection[str], role: str) 
         return found
     raise InputError(
         f"Only {role} can do this, and the home {access.home.path} has no such key. "
-        "Name the home in which you ran `fedchain keygen` with --home, or the key with --key."
+        "Name the home in which you ran `fedchain keygen` with `home=`, or the key with `key=`."
     )
 
 
 def own_signer(run: Run, access: Access, eligible: Collection[str], role: str) -> Signer:
     signer, *others = own_signers(run, access, eligible, role)
     if others:
-        raise InputError(f"This home has several parties' keys. Choose one, as in --party {run.names[signer.address]}.")
+        raise InputError(
+            f"This home has several parties' keys. Choose one, as in `party={run.names[signer.address]!r}`."
+        )
     return signer

@@ -29,7 +29,7 @@ Kind = Literal["item", "user"]
 _SPELLINGS = {"item": (ITEM[0], *ANY_ID, *ITEM[1:]), "user": (USER[0], *ANY_ID, *USER[1:])}
 _USUAL_ATTRIBUTES = "title|name|description|category|brand|price|image|age|gender|country|city"
 _ABOUT_PRODUCTS = f"{ITEM[2]}|(item|product|商品)?(title|description|category|brand|genres?|image|描述|类别|品牌)"
-_ID_FLAGS = {"item": "--items-id-column", "user": "--customers-id-column"}
+_ID_FLAGS = {"item": "`Columns(items_id=)`", "user": "`Columns(customers_id=)`"}
 
 
 @dataclass(frozen=True)

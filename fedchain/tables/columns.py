@@ -127,7 +127,7 @@ def find_column(names: Sequence[str], choice: str | None, spellings: Spellings, 
 
 def among(names: Sequence[str]) -> str:
     if len(names) == 1:
-        return "in a table of one column (does it need --delimiter?)"
+        return "in a table of one column (does it need `Columns(delimiter=)`?)"
     if not any(names):
         return f"among {len(names)} without a header"
     return "among " + ", ".join(repr(name[:40]) for name in names[:20]) + ", ..." * (len(names) > 20)

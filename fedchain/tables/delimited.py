@@ -23,7 +23,7 @@ def open_delimited(
     if not any(map(str.strip, lines)):
         raise InputError("it is empty; export it again")
     if re.search(r"[\x00-\x08]", lines[0].rstrip("\0\n")):
-        raise InputError("it is not text; save it as CSV, xlsx or Parquet, or name its --encoding")
+        raise InputError("it is not text; save it as CSV, xlsx or Parquet, or name its `Columns(encoding=)`")
     delimiter = _delimiter(db, scratch / "head.csv", lines, pattern, flags.delimiter)
 
     # `csv` takes one-character delimiters only, and says on which line each row ends.
@@ -60,7 +60,7 @@ def _delimiter(db: Database, sample: Path, lines: list[str], pattern: str, given
     if given is not None:
         delimiter = {"tab": "\t", "\\t": "\t"}.get(given, given)
         if not 1 <= len(delimiter.encode()) <= 4:
-            raise InputError(f"--delimiter {given!r} must be `tab` or 1 to 4 characters")
+            raise InputError(f"`Columns(delimiter=)` {given!r} must be `tab` or 1 to 4 characters")
         return delimiter
     lines = list(filter(str.strip, lines))
     if all(line.count("::") > 1 for line in lines):
@@ -83,7 +83,7 @@ def _refuse_rivals(text: str, delimiter: str) -> None:
     for rival in _DELIMITERS.replace(delimiter, ""):
         counts = {line.count(rival) for line in unquoted}
         if len(counts) == 1 and counts != {0}:
-            raise InputError(f"{delimiter!r} or {rival!r} may split its lines; give --delimiter or a header")
+            raise InputError(f"{delimiter!r} or {rival!r} may split its lines; give `Columns(delimiter=)` or a header")
 
 
 def _sniff(db: Database, path: Path, what: str, delimiter: str | None = None) -> str:

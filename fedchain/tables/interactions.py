@@ -88,7 +88,7 @@ def read_interactions(
     No row left is an InputError, unless it was the catalogue that left none.
     """
     if columns.date_order not in (None, *DATE_ORDERS):
-        raise InputError(f"--date-order is {columns.date_order!r}; give day-first or month-first")
+        raise InputError(f"`Columns(date_order=)` is {columns.date_order!r}; give day-first or month-first")
     pattern = expected(USER + ITEM + TIME + QUANTITY, (getattr(columns, role) for role in _ROLES))
     with open_table(source, pattern, columns) as table:
         roles = _find_roles(table, columns)
@@ -100,7 +100,7 @@ def read_interactions(
         if not sieve.kept.any():
             raise InputError(
                 f"no row is left ({_reasons(sieve.left_out)}); check the column flags, such as "
-                "--user-column; `none` for --time-column or --quantity-column ignores that column"
+                "`Columns(user=)`; `none` for `Columns(time=)` or `Columns(quantity=)` ignores that column"
             )
         usable = sieve.kept.copy()
         times = read_times(table, roles["time"], usable, columns.date_order) if "time" in roles else None
@@ -147,19 +147,19 @@ def _find_roles(table: Table, columns: Columns) -> dict[str, int]:
     roles = {}
     for role, choice in choices.items():
         if choice is not None and not (role in ("time", "quantity") and choice.lower() == "none"):
-            roles[role] = find_column(table.names, choice, (), f"--{role}-column")
+            roles[role] = find_column(table.names, choice, (), f"`Columns({role}=)`")
     claimed = [i for role, i in roles.items() if role != "terminal"]
     names = ["" if i in claimed else name for i, name in enumerate(table.names)]
     for role, choice in choices.items():
         if choice is None:
-            roles[role] = find_column(names, None, _ROLES[role], f"--{role}-column")
+            roles[role] = find_column(names, None, _ROLES[role], f"`Columns({role}=)`")
     if missing := [role for role in ("user", "item") if roles[role] is None]:
-        flags = " and ".join(f"--{role}-column" for role in missing)
+        flags = " and ".join(f"`Columns({role}=)`" for role in missing)
         raise InputError(
             f"found no {' or '.join(missing)} column {among(table.names)}; give {flags}, by name or position"
         )
     if roles["user"] == roles["item"]:
-        raise InputError("--user-column and --item-column are the same column; give two different ones")
+        raise InputError("`Columns(user=)` and `Columns(item=)` are the same column; give two different ones")
     return {role: column for role in _ROLES if (column := roles.get(role)) is not None}
 
 
@@ -184,7 +184,7 @@ def _sift(table: Table, roles: dict[str, int], ids: dict[str, Coded]) -> _Sieve:
             raise InputError(
                 f"{quantity.values[quantity.codes[row]][:60]!r} in data row {row + 1} of column "
                 f"{table.label(roles['quantity'])!r} is not a number; "
-                "correct it, or give another --quantity-column (`none` ignores quantities)"
+                "correct it, or give another `Columns(quantity=)` (`none` ignores quantities)"
             )
         sieve.drop("returns", quantity.where([not verdict for verdict in verdicts]))
     if "time" in roles:

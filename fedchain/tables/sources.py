@@ -52,7 +52,7 @@ def open_table(source: Source, header_pattern: str, flags: Columns) -> Iterator[
         except InputError as error:
             raise InputError(f"{name}: {error}") from None
         except UnicodeError as error:
-            raise InputError(f"{name}: {cause(error)}; name the right encoding with --encoding") from error
+            raise InputError(f"{name}: {cause(error)}; name the right encoding with `Columns(encoding=)`") from error
         except CalamineError as error:
             raise InputError(f"{name}: it is damaged or no workbook; unpack it, or export it again") from error
         except (duckdb.Error, csv.Error, gzip.BadGzipFile, zlib.error, EOFError) as error:
@@ -91,12 +91,12 @@ def _decode(data: bytes, encoding: str | None) -> tuple[TextIO, str]:
     """The bytes as a stream of text with plain line ends, and the name of their encoding."""
     encoding = encoding or chardet.detect(data, include_encodings=_ENCODINGS, max_bytes=len(data))["encoding"]
     if encoding is None:
-        raise InputError("it is not text; save it as CSV, xlsx or Parquet, or name its --encoding")
+        raise InputError("it is not text; save it as CSV, xlsx or Parquet, or name its `Columns(encoding=)`")
     try:
         name = codecs.lookup(encoding).name.removesuffix("-sig")
         return io.TextIOWrapper(io.BytesIO(data), "utf-8-sig" if name == "utf-8" else name), name
     except LookupError:
-        raise InputError(f"--encoding {encoding!r} is unknown; try utf-8, cp1252 or gb18030") from None
+        raise InputError(f"`Columns(encoding=)` {encoding!r} is unknown; try utf-8, cp1252 or gb18030") from None
 
 
 def _sheet_as_csv(data: bytes, pattern: str, name: str | None) -> TextIO:
@@ -111,7 +111,7 @@ def _sheet_as_csv(data: bytes, pattern: str, name: str | None) -> TextIO:
     ] or filled
     if len(found) != 1:
         problem = "several sheets hold data" if found else "no such sheet holds data"
-        raise InputError(f"{problem}; choose among {book.sheet_names} with --sheet, or save one as a file")
+        raise InputError(f"{problem}; choose among {book.sheet_names} with `Columns(sheet=)`, or save one as a file")
     text = io.StringIO(newline=None)
     csv.writer(text, quoting=csv.QUOTE_ALL).writerows(found[0].to_python(skip_empty_area=False))
     text.seek(0)

@@ -89,7 +89,7 @@ class Table:
             }.get(fault, f"cannot be read ({fault.lower()})")
             raise InputError(
                 f"line {first_line + line - 1} {problem}: {text.strip()[:60]!r}; "
-                "mend the line, export the file again if it was cut short, or give --delimiter"
+                "mend the line, export the file again if it was cut short, or give `Columns(delimiter=)`"
             )
 
     def refuse_rounded(self, column: int) -> None:

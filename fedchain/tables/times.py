@@ -59,7 +59,7 @@ def read_times(table: Table, column: int, kept: NDArray[np.bool_], date_order: s
     [(cell,)] = table.db.execute(f"SELECT time FROM cells LIMIT 1 OFFSET {row}").fetchall()
     raise InputError(
         f"{cell[:60]!r} in data row {row + 1} of column {table.label(column)!r} is not a time or order "
-        "number like the others; correct it, or give another --time-column (`none` ignores time)"
+        "number like the others; correct it, or give another `Columns(time=)` (`none` ignores time)"
     )
 
 
@@ -120,7 +120,7 @@ def _settle_order(days: list[str], readings: dict[str, NDArray[np.int64]], used:
         first, second = (days[only.argmax()].strip() for only in (only_day_first, only_month_first))
         raise InputError(
             f"{first!r} is day-first but {second!r} is month-first; correct the dates, "
-            "or give --date-order to find the first wrong one"
+            "or give `Columns(date_order=)` to find the first wrong one"
         )
     if only_day_first.any() or only_month_first.any():
         return "day-first" if only_day_first.any() else "month-first"
@@ -128,7 +128,7 @@ def _settle_order(days: list[str], readings: dict[str, NDArray[np.int64]], used:
     if len(differing):
         raise InputError(
             f"dates such as {days[differing[0]].strip()!r} fit both orders; "
-            "give --date-order day-first or --date-order month-first"
+            "give `Columns(date_order='day-first')` or `Columns(date_order='month-first')`"
         )
     return None
 

@@ -14,7 +14,7 @@ from typing import TYPE_CHECKING, Any
 from jinja2 import ChoiceLoader, Environment, PackageLoader, StrictUndefined
 
 from fedchain.api.checking import reporting
-from fedchain.errors import InputError, Unavailable
+from fedchain.errors import InputError, Unavailable, as_flags
 from fedchain.files import StrPath, write_private
 from fedchain.ledger.standing import Anchored
 from fedchain.progress import Progress, Status, silent, size_text
@@ -76,7 +76,7 @@ def report(
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    pages.filters |= {"grouped": "{:,}".format, "size": size_text}
+    pages.filters |= {"grouped": "{:,}".format, "size": size_text, "as_flags": as_flags}
     page = pages.get_template("report.html").render(
         audit=audit,
         words=plain_words,
@@ -134,4 +134,4 @@ def _require_replaceable(output: Path) -> None:
             if _MARK in file.read(1024):
                 return
     if output.exists():
-        raise InputError(f"{output} exists, and is not an earlier report. Give another --output.")
+        raise InputError(f"{output} exists, and is not an earlier report. Give another `output=`.")

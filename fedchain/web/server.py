@@ -74,7 +74,7 @@ def serve(
             f"The token needs {SHORTEST_TOKEN} or more ASCII characters, such as from `openssl rand -hex 16`."
         )
     if not (0 < check_every <= 86_400 and 1 <= outage < math.inf):
-        raise InputError("--check-every must be above 0 and at most a day, and --outage at least 1, both in seconds.")
+        raise InputError("`check_every=` must be above 0 and at most a day, and `outage=` at least 1, both in seconds.")
 
     access, columns = Access(Home(home), rpc, confirmations), columns or Columns()
     recommender = Recommender.load(model, run=run, home=home, rpc=rpc, confirmations=confirmations)
@@ -110,7 +110,7 @@ def _listen(host: str, port: int) -> socket.socket:
     try:
         listener = socket.create_server((host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET)
     except (OSError, OverflowError) as error:
-        raise InputError(f"Cannot listen on {host}, port {port} ({error}). Give another --host or --port.") from error
+        raise InputError(f"Cannot listen on {host}, port {port} ({error}). Give another `host=` or `port=`.") from error
     # Connections inherit this. asyncio sets it only on sockets of its own making, and answers then wait 40 ms.
     listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
     return listener

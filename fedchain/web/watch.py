@@ -6,6 +6,7 @@ import time
 from dataclasses import dataclass
 from typing import Literal, Self
 
+from fedchain.errors import as_flags
 from fedchain.protocol.checks import CannotTell, Check
 from fedchain.protocol.run import Run
 from fedchain.provenance.checklist import Checklist
@@ -57,9 +58,9 @@ class Watch:
         if finding is None:
             self._held_at, self._refusal, self._silence = began, None, None
         elif isinstance(finding, CannotTell) and finding.check in (Check.CHAIN, Check.REGISTRY):
-            self._silence = str(finding)  # No answer lifts no refusal.
+            self._silence = as_flags(str(finding))  # No answer lifts no refusal.
         else:
-            self._refusal, self._silence = str(finding), None
+            self._refusal, self._silence = as_flags(str(finding)), None
         if before != (self._refusal, self._silence):
             log.warning("Status: %s. %s", self.health().status, finding or "The model stands again.")
 

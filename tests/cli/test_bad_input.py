@@ -2,6 +2,7 @@
 
 import pytest
 
+import fedchain
 from tests.support.commands import cli, contents
 
 RUN = f"1:0x{'11' * 20}:0x{'22' * 32}"
@@ -60,3 +61,21 @@ def test_one_line_and_exit_2(tmp_path, monkeypatch, orders, command, said):
     assert contents(tmp_path) == before
     assert not (tmp_path / "new").exists()
     assert cli(*command.split(), "--json").json == {"error": line.removeprefix("fedchain: ")}
+
+
+@pytest.mark.parametrize(
+    ("flags", "options", "argument", "flag"),
+    [
+        (("--user-column", "x"), {"columns": fedchain.Columns(user="x")}, "`Columns(user=)`", "--user-column"),
+        (("--terminals", 2), {"terminals": 2}, "`Settings(votes='open')`", "--votes open"),
+        (("--workers", 0), {"workers": 0}, "`workers=`", "--workers"),
+    ],
+)
+def test_an_error_names_the_argument_in_python_and_the_flag_in_a_command(
+    tmp_path, orders, flags, options, argument, flag
+):
+    with pytest.raises(fedchain.InputError) as caught:
+        fedchain.train(orders, tmp_path / "out", **options)
+    assert (argument in str(caught.value), "--" in str(caught.value)) == (True, False)
+    said = cli("train", orders, "--out", tmp_path / "out", *flags).err
+    assert (flag in said, argument in said) == (True, False)

@@ -108,7 +108,7 @@ def test_a_killed_fork_stops_the_run_resumably(tmp_path, expected, processes):
         if status.done == 3:
             multiprocessing.active_children()[0].kill()
 
-    with pytest.raises(fedchain.Unavailable, match="fewer --workers"):
+    with pytest.raises(fedchain.Unavailable, match="fewer `workers=`"):
         train(tmp_path / "out", progress=kill_one)
     assert train(tmp_path / "out", resume=True, processes=processes).model_hash == expected
 

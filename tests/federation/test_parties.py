@@ -79,7 +79,7 @@ def test_the_coordinator_submits_a_members_dispute_before_it_finalises(tmp_path,
 
 def test_only_the_key_that_opened_a_run_coordinates_it(tmp_path, anvil):
     federation = Federation(tmp_path, anvil, 3)
-    with pytest.raises(fedchain.InputError, match="--home or --key that opened"):
+    with pytest.raises(fedchain.InputError, match="`home=` or `key=` that opened"):
         fedchain.coordinate(
             federation.run, out=tmp_path / "o", store=federation.store, home=tmp_path / "other", rpc=anvil
         )

@@ -155,7 +155,7 @@ def test_pretrained_encoders_load_from_a_folder_and_only_when_the_user_names_the
     assert nearest(content.matrix()) == [1, 0, 3, 2]
     assert content.describing(items, encoders) == content
     for other in (None, str(shutil.copytree(words, tmp_path / "as-wide"))):
-        with pytest.raises(InputError, match=r"described by 'words'.*--text-encoder"):
+        with pytest.raises(InputError, match=r"described by 'words'.*Encoders.text="):
             content.describing(items, Encoders(other, str(sights)))
     with pytest.raises(InputError, match="another kind of model"):
         fit_content(items, Encoders(text=str(sights)))

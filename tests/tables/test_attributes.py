@@ -25,7 +25,7 @@ def test_without_a_header_the_first_column_is_the_id(saved):
 
 def test_an_unusual_id_column_must_be_named(saved):
     path = saved("title,thing\nTea,t\n")
-    with pytest.raises(InputError, match=r"no column of item ids.*--items-id-column"):
+    with pytest.raises(InputError, match=r"no column of item ids.*items_id="):
         read_attributes(path, kind="item")
     assert read_attributes(path, kind="item", id_column="thing").ids == ["t"]
 

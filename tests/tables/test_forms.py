@@ -189,7 +189,7 @@ def test_a_path_is_never_a_pattern(saved):
 
 def test_a_workbook_with_two_tables_needs_the_sheet(saved):
     path = saved(as_xlsx(old=[HEADER, ROWS[0]], orders=[HEADER, *ROWS]), "book.xlsx")
-    with pytest.raises(InputError, match=r"'old', 'orders'.*--sheet"):
+    with pytest.raises(InputError, match=r"'old', 'orders'.*sheet="):
         read_interactions(path)
     assert_holds(read_interactions(path, Columns(sheet="orders")))
 

@@ -131,8 +131,8 @@ REFUSALS = {
     "header only": ("user,item\n", Columns(), "no rows"),
     "junk": (random.Random(0).randbytes(3000), Columns(), "not text.*--encoding"),
     "two delimiters": ("7;2,5\n8;3,5\n", Columns("1", "2"), "may split its lines.*--delimiter"),
-    "no header": ("1,2\n3,4\n", Columns(), "without a header.*--user-column and --item-column"),
-    "no item": ("user,thing\n1,2\n", Columns(), "'user', 'thing'; give --item-column"),
+    "no header": ("1,2\n3,4\n", Columns(), "without a header.*user=.* and .*item="),
+    "no item": ("user,thing\n1,2\n", Columns(), "'user', 'thing'; give .Columns.item="),
     "two users": ("user_id,customer_id,item\n1,2,3\n", Columns(), "'user_id'.*'customer_id'.*--user-column"),
     "two times": ("user,item,date,created_at\n1,2,3,4\n", Columns(), "'date'.*'created_at'.*--time-column"),
     "same header twice": ("user,item,item\n1,2,3\n", Columns(), "column 2.*column 3.*--item-column"),
@@ -147,8 +147,8 @@ REFUSALS = {
     "bad quantity": ("user,item,qty\n1,2,1\n1,2,few\n", Columns(), "'few' in data row 2.*--quantity-column"),
     "rounded id": ("user,item\n1,9.78074E+12\n", Columns(), "9.78074E.12 was rounded"),
     "wrong encoding": (b"user,item\n1,caf\xe9\n", Columns(encoding="utf-8"), "0xe9.*--encoding"),
-    "unknown encoding": ("user,item\n1,2\n", Columns(encoding="hex"), "--encoding 'hex' is unknown"),
-    "unknown date order": ("user,item\n1,2\n", Columns(date_order="dmy"), "--date-order"),
+    "unknown encoding": ("user,item\n1,2\n", Columns(encoding="hex"), "encoding=.* 'hex' is unknown"),
+    "unknown date order": ("user,item\n1,2\n", Columns(date_order="dmy"), "date_order="),
 }
 
 

@@ -41,7 +41,7 @@ def test_a_time_is_exact_microseconds_in_utc(read, cell, moment):
 
 
 def test_dates_that_fit_both_orders_need_the_flag(read):
-    with pytest.raises(InputError, match=r"'01/02/2024' fit both orders.*--date-order"):
+    with pytest.raises(InputError, match=r"'01/02/2024' fit both orders.*date_order="):
         read("01/02/2024")
     assert read("01/02/2024", date_order="day-first").time[0] == micros(2024, 2, 1)
     assert read("01/02/2024", date_order="month-first").time[0] == micros(2024, 1, 2)
@@ -73,7 +73,7 @@ def test_fractional_order_numbers_keep_their_order(read):
 @pytest.mark.parametrize("good", ["2024-01-31", "1706695201"])
 @pytest.mark.parametrize("bad", ["soon", "2024-02-30", "2024-01-31 25:00", "2024-01-31 9:00 EST", "inf"])
 def test_a_bad_time_is_named(read, good, bad):
-    with pytest.raises(InputError, match=f"'{bad}' in data row 3 of column 'date'.*--time-column"):
+    with pytest.raises(InputError, match=f"'{bad}' in data row 3 of column 'date'.*time="):
         read(good, good, bad)
 
 
