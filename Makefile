@@ -7,7 +7,7 @@ PYTEST := $(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist loadscope
 NODE_TOOLS := $(if $(shell command -v npm),node_modules/.installed)
 SEAWEEDFS := $(if $(shell command -v weed),,$(if $(shell command -v micromamba),.tools/seaweedfs/bin/weed))
 
-.PHONY: demo test test-slow test-all lint contracts artefact bench
+.PHONY: demo test test-slow test-newest wheels test-all lint contracts artefact bench
 
 demo: .venv/.installed
 	$(BIN)/fedchain demo
@@ -18,7 +18,13 @@ test: .venv/.dev $(NODE_TOOLS) $(SEAWEEDFS)
 test-slow: .venv/.dev $(NODE_TOOLS) $(SEAWEEDFS)
 	$(PYTEST) -m slow
 
-test-all: test test-slow contracts
+test-newest: .tools/newest/.installed $(NODE_TOOLS) $(SEAWEEDFS)
+	$(subst $(BIN),.tools/newest/bin,$(PYTEST)) -m "not slow"
+
+wheels: .venv/.dev
+	$(BIN)/python scripts/check_wheels.py
+
+test-all: test test-slow test-newest contracts
 
 lint: .venv/.dev
 	$(BIN)/ruff check .
@@ -51,6 +57,13 @@ bench: .venv/.dev .tools/peers/.installed $(NODE_TOOLS)
 
 node_modules/.installed: package-lock.json
 	npm ci --no-audit --no-fund
+	touch $@
+
+# The newest Python that fedchain supports. torch comes from conda-forge, as PyPI's build for it brings gigabytes of CUDA.
+.tools/newest/.installed: pyproject.toml
+	test -x .tools/newest/bin/pip || micromamba create --yes --quiet --prefix .tools/newest --override-channels \
+		--channel conda-forge python=3.14 pip pytorch-cpu
+	.tools/newest/bin/pip install --quiet --editable ".[serve,test]"
 	touch $@
 
 .tools/peers/.installed: benchmarks/peers/requirements.txt

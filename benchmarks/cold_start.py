@@ -12,10 +12,10 @@ from torch.nn import functional
 from trials import Figures, Options, Study
 
 from fedchain import Encoders
-from fedchain.recommender import newcomers
-from fedchain.recommender.baskets import Baskets
-from fedchain.recommender.evaluation import judge, only
-from fedchain.recommender.ranking import Ranker
+from fedchain.recommender.evaluation.metrics import judge, only
+from fedchain.recommender.model import cold_start
+from fedchain.recommender.model.baskets import Baskets
+from fedchain.recommender.model.ranking import Ranker
 from fedchain.recommender.reading import read_traits
 from fedchain.tables import Columns, Interactions, read_attributes, write_table
 
@@ -49,7 +49,7 @@ def new_items(name: str, columns: tuple[str, ...], encoders: Encoders, options: 
         run = trials.train(
             only(rows, seen[rows.item]), seed, (*SHORT, *flags, *options.flags), items=folder / "seen.csv"
         )
-        content = run.model.design.content
+        content = run.model.spec.content
         assert content is not None
         new = content.describing(read_attributes(folder / "unseen.csv", kind="item"), encoders).matrix()
 
@@ -62,7 +62,7 @@ def new_items(name: str, columns: tuple[str, ...], encoders: Encoders, options: 
     wanted = _marks(replace(target, item=(np.cumsum(unseen) - 1)[target.item].astype(np.int32)), len(new))[users]
 
     known = content.matrix()
-    more = newcomers.estimate(newcomers.item_table(run.model.network), known, new)
+    more = cold_start.estimate(cold_start.item_table(run.model.network), known, new)
     scores = Ranker(run.model.network, more)(baskets, users, None)[0][:, len(known) :]
     first, end = baskets.span(users)
     customer, past = baskets.rows(first, end)

@@ -13,13 +13,15 @@ from fedchain import Settings
 from fedchain.federation.settings import Recipe
 from fedchain.progress import silent
 from fedchain.protocol import draw
-from fedchain.recommender import baselines, training
-from fedchain.recommender.comparison import Trial, compare
-from fedchain.recommender.evaluation import Method
-from fedchain.recommender.ranking import Ranker
+from fedchain.recommender import shards
+from fedchain.recommender.evaluation import baselines
+from fedchain.recommender.evaluation.comparison import Trial, compare
+from fedchain.recommender.evaluation.metrics import Method
+from fedchain.recommender.model.ranking import Ranker
 from fedchain.tables import Interactions
+from fedchain.training.hardware import one_core
 
-TERMINALS = training.DEFAULT_TERMINALS
+TERMINALS = shards.DEFAULT_TERMINALS
 LONG = ("--rounds", 1800)
 CONTENT = {"beauty": "amazon-beauty/items.csv"}
 
@@ -37,7 +39,7 @@ def compared(name: str, options: Options, seed: int) -> Figures:
     """What `fedchain evaluate` reports."""
     holdout = options.holdout(name)
     run = trials.train(holdout.past, seed, options.flags)
-    trial = Trial(replace(holdout, past=training.deal(holdout.past, TERMINALS, seed)), None)
+    trial = Trial(replace(holdout, past=shards.deal(holdout.past, TERMINALS, seed)), None)
     evaluation = compare(trial, run.model, Settings(seed=seed), ("alone", "pooled"), silent)
     return {key: value for method in evaluation.methods for key, value in _ndcg(name, method).items()}
 
@@ -61,16 +63,16 @@ def ratios(name: str, options: Options, seed: int) -> Figures:
     past = trial.holdout.past
     even = trials.train(past, seed, options.flags).model
     manifest, recipe = even.run.manifest, Recipe.read(even.run.manifest)
-    shares = training.shares_of(training.deal(past, TERMINALS, seed), None).values()
+    shares = shards.shards_of(shards.deal(past, TERMINALS, seed), None).values()
     groups = np.split(np.arange(TERMINALS), np.cumsum(manifest.groups)[:-1])
     cohorts, rotation = [], draw.first_draw(manifest)
     for _ in range(manifest.updates):
         cohorts.append([terminal for group in rotation.cohort for terminal in groups[group].tolist()])
         rotation = draw.next_draw(manifest, rotation, failed=())
-    lessons = [share.lesson(even.design, recipe) for share in shares]
-    with training.one_core():
+    tasks = [share.local_task(even.spec, recipe) for share in shares]
+    with one_core():
         networks = {"even": even.network}
-        networks["floats"] = baselines.train_in_floats(even.design.network(seed), lessons, recipe, cohorts, seed)
+        networks["floats"] = baselines.train_in_floats(even.spec.network(seed), tasks, recipe, cohorts, seed)
     for split, owner in (("by taste", _by_taste(past, seed)), ("skewed", _skewed(past, seed))):
         dealt = replace(past, terminal=owner.astype(np.int32)[past.user])
         networks[split] = trials.train(dealt, seed, options.flags).model.network

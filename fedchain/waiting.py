@@ -1,13 +1,13 @@
 """Waiting for other parties and services, always with a limit."""
 
+import copy
 import logging
 import time
 from collections.abc import Callable, Iterator
-from typing import TypeVar
+from typing import Concatenate, ParamSpec, Self, TypeVar
 
 from fedchain.errors import Unavailable
 
-T = TypeVar("T")
 log = logging.getLogger("fedchain")
 
 
@@ -25,15 +25,36 @@ def ticks(timeout: float, *, longest: float = 1.0, sleep: Callable[[float], obje
         sleep(min(max(waited / 10, 0.002), longest))
 
 
-def patiently(action: Callable[[], T], outage: float) -> T:
-    """Repeat an action that is safe to repeat until it gets through, or an outage has lasted too long."""
-    began, pause = time.monotonic(), 0.1
-    while True:
-        try:
-            return action()
-        except Unavailable as error:
-            if time.monotonic() - began >= outage:
-                raise
-            log.warning("%s Trying again in %.1f s.", error.cause, pause)
-        time.sleep(pause)
-        pause = min(2 * pause, 5.0)
+class Client:
+    """The client of a store, a node or a disk. Its `retried` methods outlast an outage of `outage` seconds."""
+
+    outage = 0.0
+
+    def outlasting(self, outage: float) -> Self:
+        """The same client, with another limit."""
+        client = copy.copy(self)
+        client.outage = outage
+        return client
+
+
+C = TypeVar("C", bound=Client)
+P = ParamSpec("P")
+T = TypeVar("T")
+
+
+def retried(method: Callable[Concatenate[C, P], T]) -> Callable[Concatenate[C, P], T]:
+    """Repeat a method that is safe to repeat until it gets through, or the outage has lasted too long."""
+
+    def retrying(client: C, /, *args: P.args, **kwargs: P.kwargs) -> T:
+        began, pause = time.monotonic(), 0.1
+        while True:
+            try:
+                return method(client, *args, **kwargs)
+            except Unavailable as error:
+                if time.monotonic() - began >= client.outage:
+                    raise
+                log.warning("%s Trying again in %.1f s.", error.cause, pause)
+            time.sleep(pause)
+            pause = min(2 * pause, 5.0)
+
+    return retrying

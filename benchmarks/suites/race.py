@@ -10,9 +10,9 @@ import numpy as np
 from trials import purchases
 
 import fedchain
-from fedchain.recommender.comparison import Trial
-from fedchain.recommender.evaluation import hold_out
-from fedchain.recommender.ranking import Ranker
+from fedchain.recommender.evaluation.comparison import Trial
+from fedchain.recommender.evaluation.metrics import hold_out
+from fedchain.recommender.model.ranking import Ranker
 from fedchain.tables import write_table
 from suites.figures import Bench, Figure
 

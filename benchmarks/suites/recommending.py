@@ -23,7 +23,7 @@ def recommending(bench: Bench) -> Iterator[Figure]:
     orders, folder = trained_on(bench, 100_000, 50_000)
     model = fedchain.Recommender.load(folder, home=bench.home)
     known = model.bind(orders)
-    customers, items = (torch.randn(rows, model.design.config.dimensions) for rows in (100_000, 50_000))
+    customers, items = (torch.randn(rows, model.spec.config.dimensions) for rows in (100_000, 50_000))
 
     def bare(rows: int, batch: int) -> None:
         for part in customers[:rows].split(batch):  # type: ignore[no-untyped-call]

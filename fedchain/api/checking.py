@@ -4,23 +4,21 @@ import os
 from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Unpack
 
-from fedchain.errors import InputError, Unavailable
+from fedchain.context import Context, Options
+from fedchain.errors import Unavailable
 from fedchain.files import StrPath
 from fedchain.ledger.registry import Registry
-from fedchain.progress import Progress, Status, silent
 from fedchain.protocol.checks import Check, Finding
-from fedchain.protocol.replay import State
-from fedchain.protocol.run import Run, RunRef
+from fedchain.protocol.run import RunRef
+from fedchain.provenance import audit as auditing
 from fedchain.provenance import verify as verifying
-from fedchain.provenance.audit import Audit, Auditor, OnRound
+from fedchain.provenance.audit import Audit
 from fedchain.provenance.checklist import Judgement
 from fedchain.provenance.history import RunHistory, describe, fetch_run
-from fedchain.provenance.turns import Round
 from fedchain.provenance.verdicts import Snapshot
 from fedchain.storage import model_folder
-from fedchain.storage.home import Home
-from fedchain.storage.nodes import Access
 from fedchain.storage.store import Store
 
 
@@ -35,42 +33,34 @@ class RunSummary:
 
 
 def verify(
-    model: StrPath,
-    *,
-    run: str | None = None,
-    accept_disputes: Iterable[str] = (),
-    home: StrPath | None = None,
-    rpc: str | None = None,
-    confirmations: int | None = None,
+    model: StrPath, *, run: str | None = None, accept_disputes: Iterable[str] = (), **options: Unpack[Options]
 ) -> Judgement:
-    """Is this folder exactly the final model of a trusted run, neither revoked nor disputed?"""
-    return verifying.verify(Path(model), Access(Home(home), rpc, confirmations), RunRef.named(run), accept_disputes)
+    """Is this folder exactly the final model of a trusted run, neither revoked nor disputed?
+
+    Args:
+        model: A model folder, such as `OUT/model`.
+        run: The run to trust, if the home has not opened or joined it.
+        accept_disputes: The names of parties whose disputes to accept from now on, where replay cannot decide them.
+    """
+    return verifying.verify(Path(model), Context(**options), RunRef.named(run), accept_disputes)
 
 
 def audit(
-    store: StrPath,
-    *,
-    run: str | None = None,
-    accept_disputes: Iterable[str] = (),
-    home: StrPath | None = None,
-    rpc: str | None = None,
-    confirmations: int | None = None,
-    progress: Progress = silent,
+    store: StrPath, *, run: str | None = None, accept_disputes: Iterable[str] = (), **options: Unpack[Options]
 ) -> Audit:
-    """Replay a run from its store, and compare it with the chain."""
-    auditor = Auditor(Access(Home(home), rpc, confirmations), reporting(progress), accept_disputes)
-    return auditor.audit(Store(store), RunRef.named(run))
+    """Replay a run from its store, a folder or S3 URL, and compare it with the chain. The rest is as for `verify`."""
+    return auditing.audit(Store(store), Context(**options), RunRef.named(run), accept_disputes)
 
 
-def runs(*, home: StrPath | None = None, rpc: str | None = None, confirmations: int | None = None) -> list[RunSummary]:
+def runs(**options: Unpack[Options]) -> list[RunSummary]:
     """The runs that this home opened or joined, oldest first."""
-    access, found = Access(Home(home), rpc, confirmations), []
+    context, found = Context(**options), []
     registries: dict[tuple[int, str], Registry | None] = {}
-    for run in filter(None, map(access.home.trusted, access.home.run_ids())):
+    for run in filter(None, map(context.home.trusted, context.home.run_ids())):
         place, stage, rounds = (run.ref.chain, run.ref.registry), "out of reach", None
         try:
             if place not in registries:
-                registries[place] = access.registry_of(run.ref)
+                registries[place] = context.registry_of(run.ref)
             if registry := registries[place]:
                 standing = registry.standing(run.id)
                 stage, rounds = standing.stage.name.lower() + ", disputed" * bool(standing.disputes), standing.rounds
@@ -81,27 +71,20 @@ def runs(*, home: StrPath | None = None, rpc: str | None = None, confirmations: 
     return found
 
 
-def history(
-    run: StrPath,
-    *,
-    store: StrPath | None = None,
-    home: StrPath | None = None,
-    rpc: str | None = None,
-    confirmations: int | None = None,
-) -> RunHistory:
+def history(run: StrPath, *, store: StrPath | None = None, **options: Unpack[Options]) -> RunHistory:
     """A run's members, settings, rounds and lineage. `run` is a run, or a model folder.
 
-    A folder whose files are not those of a trusted run raises `Broken`: it has no provenance.
+    `store` is needed only if the chain lacks the manifest. A folder whose files fail to verify raises `Broken`.
     """
-    access = Access(Home(home), rpc, confirmations)
+    context = Context(**options)
     ref = resolve(run)
     if Path(run).is_dir():
-        judgement = verifying.verify(Path(run), access)
+        judgement = verifying.verify(Path(run), context)
         if judgement.finding and judgement.finding.check in (Check.TRUST, Check.FILES, Check.WEIGHTS):
             raise judgement.finding
-    registry = access.registry_of(ref)
-    found = fetch_run(ref, registry, access, Store(store) if store else None)
-    return describe(found, Snapshot.of(registry, found), access)
+    registry = context.registry_of(ref)
+    found = fetch_run(ref, registry, context, Store(store) if store else None)
+    return describe(found, Snapshot.of(registry, found), context)
 
 
 def resolve(run: StrPath) -> RunRef:
@@ -109,18 +92,3 @@ def resolve(run: StrPath) -> RunRef:
     if Path(run).is_dir() or ":" not in os.fspath(run):
         return model_folder.read_run(Path(run)).ref
     return RunRef.parse(os.fspath(run))
-
-
-def store_of(home: Home, ref: RunRef, url: StrPath | None) -> Store:
-    """The store named, or the one that this home last used for the run."""
-    url = url or home.recall(f"runs/{ref.id}/store", str)
-    if url is None:
-        raise InputError("This home does not know that run's store. Name it with `store=`.")
-    return Store(url)
-
-
-def reporting(progress: Progress) -> OnRound:
-    def report(run: Run, state: State, round: Round) -> None:
-        progress(Status("Auditing", state.updates, run.manifest.updates))
-
-    return report

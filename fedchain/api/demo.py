@@ -6,17 +6,18 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from fedchain.api.checking import audit, verify
-from fedchain.api.outcome import Trained
 from fedchain.api.recommenders import train
-from fedchain.api.simulated import require_free
+from fedchain.federation.outcome import Trained
 from fedchain.federation.settings import Settings
 from fedchain.files import StrPath
 from fedchain.progress import Progress, silent
 from fedchain.protocol.manifest import WEIGHTS_FILE
 from fedchain.provenance.audit import Audit
 from fedchain.provenance.checklist import Judgement
-from fedchain.recommender.serving import Recommendation, Recommender
+from fedchain.recommender.serving.recommender import Recommender
+from fedchain.recommender.serving.results import Recommendation
 from fedchain.recommender.toy_shop import write_orders
+from fedchain.simulation.runs import require_free
 
 
 @dataclass(frozen=True)

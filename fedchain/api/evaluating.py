@@ -7,19 +7,19 @@ from dataclasses import replace
 from pathlib import Path
 
 from fedchain.api.recommenders import prepare, read_tables
-from fedchain.api.simulated import require_free, run_simulated
+from fedchain.context import Context
 from fedchain.errors import InputError
 from fedchain.federation.settings import Settings
 from fedchain.files import StrPath
 from fedchain.progress import Progress, Status, silent
-from fedchain.recommender import training
-from fedchain.recommender.comparison import BASELINES, Trial, compare
-from fedchain.recommender.content import Encoders
-from fedchain.recommender.evaluation import Evaluation, hold_out
+from fedchain.recommender import shards
+from fedchain.recommender.content.features import Encoders
+from fedchain.recommender.evaluation import BASELINES
+from fedchain.recommender.evaluation.comparison import Trial, compare
+from fedchain.recommender.evaluation.metrics import Evaluation, hold_out
 from fedchain.recommender.reading import read_purchases, read_traits
-from fedchain.recommender.serving import Recommender, require_positive
-from fedchain.storage.home import Home
-from fedchain.storage.nodes import Access
+from fedchain.recommender.serving.recommender import Recommender, require_positive
+from fedchain.simulation.runs import require_free, run_simulated
 from fedchain.tables import Columns, Source
 
 SEEN = "The model was given, not trained here. If it was trained on these last baskets, its figures are too high."
@@ -43,8 +43,11 @@ def evaluate(
 ) -> Evaluation:
     """Hold out each customer's last basket, train as `train` does on the rest, and rank the whole catalogue.
 
-    The run is on the embedded chain. It is kept, in `out` and in the home, only if `out` is given.
-    With `model`, that one is measured instead, and no federation is trained.
+    Args:
+        out: Where to keep the run, which is on the embedded chain. By default it is not kept.
+        model: A recommender to measure in place of training one.
+        k: The length of a ranking.
+        baselines: Which of "popularity", "buy-again", "alone" and "pooled" to measure too.
     """
     columns, settings = columns or Columns(), settings or Settings()
     require_positive(k)
@@ -58,7 +61,7 @@ def evaluate(
     progress(Status("Reading"))
     if model is not None:
         rows = read_purchases(data, model.reading(columns), model.catalogue)
-        rows = training.deal(rows, terminals, settings.seed)
+        rows = shards.deal(rows, terminals, settings.seed)
         trial = Trial(hold_out(rows, settings.seed), read_traits(customers, columns, rows.users), k)
         return replace(compare(trial, model, settings, baselines, progress), notes=(SEEN,))
 
@@ -69,6 +72,6 @@ def evaluate(
         if out is None:
             scratch = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="fedchain-evaluate-")))
             out, home = scratch / "out", scratch / "home"
-        trained = run_simulated(simulation, Path(out), Access(Home(home), "embedded"), None, False, progress)
+        trained = run_simulated(simulation, Path(out), Context(home, "embedded", progress=progress), resume=False)
         model = Recommender.load(trained.model, home=home)
     return compare(Trial(holdout, tables.traits, k), model, settings, baselines, progress)

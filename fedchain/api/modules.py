@@ -2,31 +2,30 @@
 
 from collections.abc import Sequence
 from pathlib import Path
-from typing import TypeVar
+from typing import TypeVar, Unpack
 
 from torch import nn
 
-from fedchain.api.outcome import Trained
-from fedchain.api.parents import lineage, load_parent
-from fedchain.api.parties import Card, OnPlan, Plan, attend, open_planned
-from fedchain.api.simulated import Simulation, require_free, run_simulated
-from fedchain.federation import any_module, fitting
-from fedchain.federation.any_module import BatchLoss
-from fedchain.federation.batches import Data, sampler
-from fedchain.federation.constants import constant_files, load_constants
-from fedchain.federation.devices import usable_device
+from fedchain.api.parties import Card, open_planned
+from fedchain.context import Context, Options
 from fedchain.federation.grouping import plan_groups
-from fedchain.federation.planning import Genesis
-from fedchain.federation.rules import Learner
+from fedchain.federation.outcome import Trained
+from fedchain.federation.planning import Genesis, OnPlan, Plan
+from fedchain.federation.roles import take_part
 from fedchain.federation.settings import Recipe, Settings
 from fedchain.federation.terminal import Train
-from fedchain.federation.workbench import Loss, copy_of, layout_of, load_weights, require_layout, weights_of
 from fedchain.files import StrPath
-from fedchain.progress import Progress, silent
 from fedchain.protocol.run import Run, RunRef
+from fedchain.provenance.parents import lineage, load_parent
 from fedchain.provenance.verify import VerifiedModel, load_verified
-from fedchain.storage.home import Home
-from fedchain.storage.nodes import Access
+from fedchain.simulation.runs import Simulation, require_free, run_simulated
+from fedchain.training import module_checks, user_loss
+from fedchain.training.batches import Data, sampler
+from fedchain.training.frozen import frozen_files, load_frozen
+from fedchain.training.hardware import usable_device
+from fedchain.training.parameters import Loss, copy_of, layout_of, load_weights, require_layout, weights_of
+from fedchain.training.rules import Learner
+from fedchain.training.user_loss import BatchLoss
 
 M = TypeVar("M", bound=nn.Module)
 
@@ -44,39 +43,36 @@ def train_module(
     workers: int | None = None,
     processes: bool = False,
     ray: str | None = None,
-    home: StrPath | None = None,
-    rpc: str | None = None,
-    registry: str | None = None,
-    key: StrPath | None = None,
-    confirmations: int | None = None,
-    progress: Progress = silent,
+    **options: Unpack[Options],
 ) -> Trained:
-    """Simulate a federation with one terminal for each entry of `data`.
+    """Simulate a federation with one terminal for each entry of `data`. The keywords are as for `train`.
 
-    `module` gives the first weights, and is left as it is: `load_module` fills it with the result.
-    With `processes`, `loss` and `data` run in forks of this process, where the system allows that.
+    Args:
+        module: Gives the first weights, and is left as it is. `load_module` fills it with the result.
+        loss: From a copy of the module and a batch to one number.
+        data: For each terminal, tensors with a row for each example, a dataset, or a function that draws batches.
     """
-    access, settings = Access(Home(home), rpc, confirmations, key), settings or Settings()
+    context, settings = Context(**options), settings or Settings()
     require_free(Path(out), resume)
     plan_groups(len(data), settings)
-    own, genesis = _genesis(module, parent, access, None)
+    own, genesis = _genesis(module, parent, context, None)
     own.to(usable_device(device))
     samples, recipe = [sampler(part, f"terminal {i}") for i, part in enumerate(data, 1)], Recipe.of(settings)
 
     def losses(seeded: bool) -> list[Loss]:
-        return [any_module.local_loss(own, loss, sample, recipe.batch_size, seeded) for sample in samples]
+        return [user_loss.local_loss(own, loss, sample, recipe.batch_size, seeded) for sample in samples]
 
-    randomness = fitting.try_out(own, losses(seeded=False)[0], module)
+    randomness = module_checks.try_out(own, losses(seeded=False)[0], module)
 
     def trainers(run: Run) -> list[Train]:
         learner = Learner(own, recipe)
         found = [learner.trainer(local, (settings.seed, i)) for i, local in enumerate(losses(randomness != "none"))]
-        return list(map(any_module.alone, found)) if randomness == "both" else found
+        return list(map(user_loss.alone, found)) if randomness == "both" else found
 
     simulation = Simulation(
-        genesis, settings, len(data), trainers, any_module.fingerprint(samples), workers, ray, device, processes
+        genesis, settings, len(data), trainers, user_loss.fingerprint(samples), workers, ray, device, processes
     )
-    return run_simulated(simulation, Path(out), access, registry, resume, progress)
+    return run_simulated(simulation, Path(out), context, resume)
 
 
 def open_module_run(
@@ -88,17 +84,13 @@ def open_module_run(
     settings: Settings | None = None,
     parent: StrPath | None = None,
     dry_run: bool = False,
-    home: StrPath | None = None,
-    rpc: str | None = None,
-    registry: str | None = None,
-    key: StrPath | None = None,
-    confirmations: int | None = None,
     on_plan: OnPlan | None = None,
+    **options: Unpack[Options],
 ) -> Plan:
-    """Open a run of this module among separate parties. `fedchain coordinate` runs it, and needs no code."""
-    access = Access(Home(home), rpc, confirmations, key)
-    _, genesis = _genesis(module, parent, access, store)
-    return open_planned(genesis, settings or Settings(), members, witnesses, store, access, registry, dry_run, on_plan)
+    """Open a run that starts from this module, with the keywords of `open_run`. Coordinating it needs no code."""
+    context = Context(**options)
+    _, genesis = _genesis(module, parent, context, store)
+    return open_planned(genesis, settings or Settings(), members, witnesses, store, context, dry_run, on_plan)
 
 
 def module_terminal(
@@ -111,59 +103,45 @@ def module_terminal(
     store: StrPath | None = None,
     device: str = "cpu",
     follow_tally: bool = False,
-    home: StrPath | None = None,
-    rpc: str | None = None,
-    key: StrPath | None = None,
-    confirmations: int | None = None,
-    progress: Progress = silent,
     on_plan: OnPlan | None = None,
+    **options: Unpack[Options],
 ) -> Trained:
-    """Take part in a run with this member's own code and data. All of the module's values come from the run."""
+    """Take part in a run as `terminal` does, with the arguments of `train_module`. The run supplies the weights."""
 
     def prepare(joined: Run, files: dict[str, bytes]) -> Train:
-        fitting.require_trainable(module)
+        module_checks.require_trainable(module)
         require_layout(module, joined.manifest.tensors)
         own, recipe, sample = copy_of(module), Recipe.read(joined.manifest), sampler(data, "this terminal")
-        load_constants(own, files)
-        local = any_module.local_loss(own.to(usable_device(device)), loss, sample, recipe.batch_size, seeded=False)
-        fitting.try_out(own, local, module)
+        load_frozen(own, files)
+        local = user_loss.local_loss(own.to(usable_device(device)), loss, sample, recipe.batch_size, seeded=False)
+        module_checks.try_out(own, local, module)
         return Learner(own, recipe).trainer(local, None)
 
-    access = Access(Home(home), rpc, confirmations, key)
-    return attend(run, store, out, access, prepare, progress, on_plan, follow_tally)
+    return take_part(RunRef.parse(run), store, Path(out), Context(**options), prepare, on_plan, follow_tally)
 
 
-def load_module(
-    module: M,
-    model: StrPath,
-    *,
-    run: str | None = None,
-    home: StrPath | None = None,
-    rpc: str | None = None,
-    confirmations: int | None = None,
-) -> M:
+def load_module(module: M, model: StrPath, *, run: str | None = None, **options: Unpack[Options]) -> M:
     """Verify a model folder, fill `module` from the bytes that were verified, and put it in evaluation mode.
 
-    Raises `Broken` or `CannotTell` unless every check holds.
+    `model` and `run` are as for `verify`. Raises `Broken` or `CannotTell` unless every check holds.
     """
-    named = RunRef.named(run)
-    _fill(module, load_verified(Path(model), Access(Home(home), rpc, confirmations), named))
+    _fill(module, load_verified(Path(model), Context(**options), RunRef.named(run)))
     return module.eval()
 
 
 def _fill(module: nn.Module, model: VerifiedModel) -> None:
     require_layout(module, model.run.manifest.tensors)
-    load_constants(module, model.files)
+    load_frozen(module, model.files)
     load_weights(module, model.run.manifest.tensors, model.weights)
 
 
 def _genesis(
-    module: nn.Module, parent: StrPath | None, access: Access, store: StrPath | None
+    module: nn.Module, parent: StrPath | None, context: Context, store: StrPath | None
 ) -> tuple[nn.Module, Genesis]:
-    fitting.require_trainable(module)
+    module_checks.require_trainable(module)
     own = copy_of(module)
-    inherited = None if parent is None else load_parent(parent, access, store)
+    inherited = None if parent is None else load_parent(parent, context, store)
     if inherited:
         _fill(own, inherited)
     weights = inherited.weights if inherited else weights_of(own)
-    return own, Genesis(layout_of(own), weights, constant_files(own), lineage(inherited))
+    return own, Genesis(layout_of(own), weights, frozen_files(own), lineage(inherited))

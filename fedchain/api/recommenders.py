@@ -5,36 +5,38 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
+from typing import Unpack
 
 import torch
 
-from fedchain.api.outcome import Trained
-from fedchain.api.parents import lineage, load_parent
-from fedchain.api.parties import Card, OnPlan, Plan, attend, open_planned
-from fedchain.api.simulated import Simulation, require_free, run_simulated
+from fedchain.api.parties import Card, open_planned
+from fedchain.context import Context, Options
 from fedchain.errors import InputError
-from fedchain.federation.devices import usable_device
 from fedchain.federation.grouping import plan_groups
-from fedchain.federation.planning import Genesis
-from fedchain.federation.rules import Learner
+from fedchain.federation.outcome import Trained
+from fedchain.federation.planning import Genesis, OnPlan, Plan
+from fedchain.federation.roles import take_part
 from fedchain.federation.settings import Recipe, Settings
 from fedchain.federation.terminal import Train
-from fedchain.federation.workbench import layout_of, require_layout, weights_of
 from fedchain.files import StrPath
-from fedchain.progress import Progress, Status, notices, silent
-from fedchain.protocol.run import Run
-from fedchain.provenance.verify import VerifiedModel
-from fedchain.recommender import comparison, defaults, training
-from fedchain.recommender.attributes import Bags
-from fedchain.recommender.content import Encoders
-from fedchain.recommender.design import Design
-from fedchain.recommender.evaluation import Evaluation, hold_out
-from fedchain.recommender.network import Network
+from fedchain.progress import Status, notices
+from fedchain.protocol.run import Run, RunRef
+from fedchain.provenance.parents import lineage, load_parent
+from fedchain.provenance.verify import VerifiedModel, load_verified
+from fedchain.recommender import defaults, shards
+from fedchain.recommender.arrays import Bags
+from fedchain.recommender.content.features import Encoders
+from fedchain.recommender.evaluation import comparison
+from fedchain.recommender.evaluation.metrics import Evaluation, hold_out
+from fedchain.recommender.model.network import Network
+from fedchain.recommender.model.spec import ModelSpec
 from fedchain.recommender.reading import read_items, read_purchases, read_traits
-from fedchain.recommender.serving import Recommender
-from fedchain.storage.home import Home
-from fedchain.storage.nodes import Access
+from fedchain.recommender.serving.recommender import Recommender
+from fedchain.simulation.runs import Simulation, require_free, run_simulated
 from fedchain.tables import Attributes, Columns, Interactions, Source
+from fedchain.training.hardware import usable_device
+from fedchain.training.parameters import layout_of, require_layout, weights_of
+from fedchain.training.rules import Learner
 
 EVALUATION_FILE = "evaluation.json"
 
@@ -64,32 +66,30 @@ def train(
     workers: int | None = None,
     processes: bool = True,
     ray: str | None = None,
-    home: StrPath | None = None,
-    rpc: str | None = None,
-    registry: str | None = None,
-    key: StrPath | None = None,
-    confirmations: int | None = None,
-    progress: Progress = silent,
+    **options: Unpack[Options],
 ) -> Trained:
     """Simulate a federation on one table of purchases, and write `out/model` and `out/store`.
 
-    Terminals play in forks of this process, where the system allows that, or without `processes` in threads.
+    Args:
+        data: The purchases, as a path or a data frame. `columns` says how to read this table and the others.
+        out: A new or empty folder; with `resume`, the folder of a run that was stopped.
+        items: The catalogue, whose text and pictures `encoders` describe. By default, the items in `data`.
+        customers: The customers' attributes, which are not published.
+        terminals: How many terminals to deal the customers to; 10 by default.
+        settings: How to train. What it leaves open is chosen from the size of the data.
+        parent: A model folder, a store or a run whose weights to start from.
+        device: The torch device of local training. `ray` is the address of a cluster to train on instead.
+        workers: How many terminals train at once: in forks of this process, or without `processes` in threads.
     """
-    access, settings = Access(Home(home), rpc, confirmations, key), settings or Settings()
+    context, settings = Context(**options), settings or Settings()
     require_free(Path(out), resume)
     usable_device(device, torch.float64)
-    progress(Status("Reading"))
+    context.progress(Status("Reading"))
     tables = read_tables(data, items, customers, terminals, columns or Columns(), settings)
-    inherited = None if parent is None else load_parent(parent, access)
+    inherited = None if parent is None else load_parent(parent, context)
     simulation = prepare(tables, encoders or Encoders(), settings, inherited, device)
-    return run_simulated(
-        replace(simulation, workers=workers, ray=ray, device=device, processes=processes),
-        Path(out),
-        access,
-        registry,
-        resume,
-        progress,
-    )
+    simulation = replace(simulation, workers=workers, ray=ray, device=device, processes=processes)
+    return run_simulated(simulation, Path(out), context, resume)
 
 
 def read_tables(
@@ -105,25 +105,25 @@ def read_tables(
     if terminals is not None:
         plan_groups(terminals, settings)
     catalogue = None if items is None else read_items(items, columns, data)
-    rows = training.deal(read_purchases(data, columns, catalogue.ids if catalogue else None), terminals, settings.seed)
+    rows = shards.deal(read_purchases(data, columns, catalogue.ids if catalogue else None), terminals, settings.seed)
     return Tables(rows, catalogue, read_traits(customers, columns, rows.users))
 
 
 def prepare(
     tables: Tables, encoders: Encoders, settings: Settings, parent: VerifiedModel | None = None, device: str = "cpu"
 ) -> Simulation:
-    shares = training.shares_of(tables.rows, tables.traits)
-    settings, config = training.choose_for(list(shares.values()), len(tables.rows.items), settings)
-    design = training.design_for(tables.rows.items, tables.items, encoders, config)
-    design, network = training.first_network(design, settings.seed, parent)
+    own_rows = shards.shards_of(tables.rows, tables.traits)
+    settings, config = shards.choose_for(list(own_rows.values()), len(tables.rows.items), settings)
+    spec = shards.spec_for(tables.rows.items, tables.items, encoders, config)
+    spec, network = shards.first_network(spec, settings.seed, parent)
 
     def trainers(run: Run) -> list[Train]:
         recipe = Recipe.read(run.manifest)
         learner = Learner(network.to(device), recipe)
-        lessons = (share.lesson(design, recipe) for share in shares.values())
-        return [learner.trainer(loss, (settings.seed, index), own) for index, (loss, own) in enumerate(lessons)]
+        tasks = (shard.local_task(spec, recipe) for shard in own_rows.values())
+        return [learner.trainer(loss, (settings.seed, index), own) for index, (loss, own) in enumerate(tasks)]
 
-    return Simulation(_genesis(design, network, parent), settings, len(shares), trainers, _fingerprint(tables))
+    return Simulation(_genesis(spec, network, parent), settings, len(own_rows), trainers, _fingerprint(tables))
 
 
 def open_run(
@@ -138,28 +138,30 @@ def open_run(
     settings: Settings | None = None,
     parent: StrPath | None = None,
     dry_run: bool = False,
-    home: StrPath | None = None,
-    rpc: str | None = None,
-    registry: str | None = None,
-    key: StrPath | None = None,
-    confirmations: int | None = None,
     on_plan: OnPlan | None = None,
+    **options: Unpack[Options],
 ) -> Plan:
-    """Open a run among separate parties. `on_plan` sees its roster and costs before anything is spent.
+    """Open a run among separate parties. `items`, `encoders`, `columns` and `settings` are as for `train`.
 
-    `size` is about how many baskets the members hold together. Without it, that is guessed from the catalogue.
+    Args:
+        members: The members' cards, in the order in which they form groups.
+        store: A shared folder, or s3://BUCKET/PREFIX.
+        witnesses: The cards of those who sign the final model. By default, the members.
+        size: About how many baskets the members hold together. By default it is guessed from the catalogue.
+        parent: A model folder, a store or a run whose weights to start from.
+        on_plan: Is shown the roster and the costs before anything is spent. `dry_run` stops there.
     """
-    access, settings = Access(Home(home), rpc, confirmations, key), settings or Settings()
+    context, settings = Context(**options), settings or Settings()
     plan_groups(len(members), settings)
     if size is not None and not 1 <= size <= 10**12:
         raise InputError(f"`size=` cannot be {size}. Give about how many baskets the members hold together.")
     catalogue = read_items(items, columns or Columns())
-    inherited = None if parent is None else load_parent(parent, access, store)
+    inherited = None if parent is None else load_parent(parent, context, store)
     baskets = size or defaults.GUESSED_BASKETS_AN_ITEM * len(catalogue.ids)
     settings, config = defaults.choose(settings, defaults.Size(len(catalogue.ids), baskets, len(members)), traits=True)
-    design = training.design_for(catalogue.ids, catalogue, encoders or Encoders(), config)
-    genesis = _genesis(*training.first_network(design, settings.seed, inherited), inherited)
-    return open_planned(genesis, settings, members, witnesses, store, access, registry, dry_run, on_plan)
+    spec = shards.spec_for(catalogue.ids, catalogue, encoders or Encoders(), config)
+    genesis = _genesis(*shards.first_network(spec, settings.seed, inherited), inherited)
+    return open_planned(genesis, settings, members, witnesses, store, context, dry_run, on_plan)
 
 
 def terminal(
@@ -174,47 +176,47 @@ def terminal(
     device: str = "cpu",
     follow_tally: bool = False,
     columns: Columns | None = None,
-    home: StrPath | None = None,
-    rpc: str | None = None,
-    key: StrPath | None = None,
-    confirmations: int | None = None,
-    progress: Progress = silent,
     on_plan: OnPlan | None = None,
+    **options: Unpack[Options],
 ) -> Trained:
     """Take part in a run with this member's own rows. Naming the run is consent to its roster.
 
-    With `holdout`, each customer's last basket stays out of training, and the final model is measured on those
-    beside what this member could do alone. That goes to `out/evaluation.json` and nowhere else.
+    Args:
+        data: The purchases, which `columns` says how to read. They and `customers` never leave this machine.
+        out: The folder in which the verified model will be `out/model`.
+        store: By default, the one that the home last used for the run.
+        item_map: Two columns: this member's product code, and the catalogue's id.
+        holdout: Train without each customer's last basket, and measure the model on those in `out/evaluation.json`.
+        device: The torch device of local training.
+        follow_tally: Download each round's sum in place of its votes. A witness may not.
+        on_plan: Is shown the roster and the costs before training starts.
     """
-    columns = replace(columns or Columns(), terminal=None)
+    context, columns = Context(**options), replace(columns or Columns(), terminal=None)
     comparisons: list[Callable[[Recommender], Evaluation]] = []
 
     def join(joined: Run, files: dict[str, bytes]) -> Train:
-        design, recipe = Design.read(files, joined.manifest.tensors), Recipe.read(joined.manifest)
-        network = design.network()
+        spec, recipe = ModelSpec.read(files, joined.manifest.tensors), Recipe.read(joined.manifest)
+        network = spec.network()
         require_layout(network, joined.manifest.tensors)
-        rows = read_purchases(data, columns, design.catalogue, item_map)
+        rows = read_purchases(data, columns, spec.catalogue, item_map)
         traits = read_traits(customers, columns, rows.users)
         if holdout:
             held = hold_out(rows)
             rows = held.past
-            comparisons.append(partial(comparison.of_member, held, traits, progress))
-        loss, own = training.Share.of(rows, traits).lesson(design, recipe)
+            comparisons.append(partial(comparison.of_member, held, traits, context.progress))
+        loss, own = shards.Shard.of(rows, traits).local_task(spec, recipe)
         return Learner(network.to(usable_device(device, torch.float64)), own).trainer(loss, seed=None)
 
-    trained = attend(
-        run, store, out, Access(Home(home), rpc, confirmations, key), join, progress, on_plan, follow_tally
-    )
+    trained = take_part(RunRef.parse(run), store, Path(out), context, join, on_plan, follow_tally)
     if comparisons and trained.verification:
-        model = Recommender.load(trained.model, run=run, home=home, rpc=rpc, confirmations=confirmations)
-        evaluation = comparisons[0](model)
+        evaluation = comparisons[0](Recommender(load_verified(trained.model, context)))
         evaluation.write(Path(out) / EVALUATION_FILE)
         notices.info("%s\nThis is in %s, and was sent to nobody.", evaluation.text(), Path(out) / EVALUATION_FILE)
     return trained
 
 
-def _genesis(design: Design, network: Network, parent: VerifiedModel | None) -> Genesis:
-    return Genesis(layout_of(network), weights_of(network), design.files(), lineage(parent))
+def _genesis(spec: ModelSpec, network: Network, parent: VerifiedModel | None) -> Genesis:
+    return Genesis(layout_of(network), weights_of(network), spec.files(), lineage(parent))
 
 
 def _fingerprint(tables: Tables) -> str:

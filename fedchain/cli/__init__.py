@@ -1,12 +1,15 @@
 """The `fedchain` command. Each subcommand parses, calls the API and prints."""
 
+import atexit
+import gc
+import os
+import signal
 import sys
 from collections.abc import Sequence
 
 from fedchain.cli import checking, federating, recommending, serving, training
 from fedchain.cli.console import Console
 from fedchain.cli.parser import Parser
-from fedchain.cli.process import own_the_process
 from fedchain.errors import FedchainError, Unavailable
 
 INTERRUPTED = 130
@@ -20,7 +23,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         module.add_commands(parser)
     resume = ""
     if argv is None:
-        own_the_process()
+        _own_the_process()
     try:
         args = parser.parse(arguments)
         console.json, resume = args.json, args.resume_hint
@@ -38,3 +41,13 @@ def main(argv: Sequence[str] | None = None) -> int:
     except KeyboardInterrupt:
         console.fail("Stopped. Nothing is lost.", resume)
         return INTERRUPTED
+
+
+def _own_the_process() -> None:
+    """Settings of the whole process, which are the command's to make and never a library's."""
+    signal.signal(signal.SIGTERM, signal.default_int_handler)  # A service manager's stop is a Ctrl-C.
+    # torch's idle threads spin by default, which slows terminals that share a machine many times over.
+    os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
+    # web3 and torch import a great many lasting objects, and short commands spend long searching them for garbage.
+    gc.set_threshold(100_000)
+    atexit.register(gc.freeze)

@@ -1,6 +1,6 @@
 """The commands that judge: verify, audit, report and runs."""
 
-from argparse import ArgumentParser, Namespace
+from argparse import Namespace
 
 import fedchain
 from fedchain.cli import options, wording
@@ -29,10 +29,11 @@ def add_commands(root: Parser) -> None:
     options.add_chain(parser)
 
 
-def add_trust(parser: ArgumentParser) -> None:
+def add_trust(parser: Parser) -> None:
     parser.add_argument("--run", help="the run to trust, if this home has not joined it")
     parser.add_argument(
         "--accept-dispute",
+        dest="accept_disputes",
         action="append",
         default=[],
         metavar="NAME",
@@ -42,29 +43,19 @@ def add_trust(parser: ArgumentParser) -> None:
 
 
 def verify(args: Namespace, console: Console) -> int:
-    judgement = fedchain.verify(args.model, run=args.run, accept_disputes=args.accept_dispute, **options.chain(args))
+    judgement = options.call(fedchain.verify, args, console)
     console.result(judgement.to_json(), wording.verdict(judgement))
     return judgement.exit_code
 
 
 def audit(args: Namespace, console: Console) -> int:
-    report = fedchain.audit(
-        args.store, run=args.run, accept_disputes=args.accept_dispute, progress=console.progress, **options.chain(args)
-    )
+    report = options.call(fedchain.audit, args, console)
     console.result(report.to_json(), wording.audit(report))
     return report.exit_code
 
 
 def report(args: Namespace, console: Console) -> int:
-    audited = fedchain.report(
-        args.store,
-        args.output,
-        evaluation=args.evaluation,
-        run=args.run,
-        accept_disputes=args.accept_dispute,
-        progress=console.progress,
-        **options.chain(args),
-    )
+    audited = options.call(fedchain.report, args, console)
     lines = [*wording.verdict(audited, wording.AUDITED), f"Wrote {args.output}."]
     console.result(audited.to_json() | {"output": args.output}, lines)
     return audited.exit_code
@@ -72,10 +63,10 @@ def report(args: Namespace, console: Console) -> int:
 
 def runs(args: Namespace, console: Console) -> int:
     if args.run:
-        history = fedchain.history(args.run, store=args.store, **options.chain(args))
+        history = options.call(fedchain.history, args, console)
         console.result(history, wording.history(history))
         return 0
-    found = fedchain.runs(**options.chain(args))
+    found = options.call(fedchain.runs, args, console)
     rows = (
         (r.run, r.stage, "?" if r.anchored_rounds is None else r.anchored_rounds, r.terminals, "yes" * r.simulated)
         for r in found

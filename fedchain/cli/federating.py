@@ -1,7 +1,7 @@
 """The commands of separate parties: keygen, open, coordinate, terminal, witness, dispute and revoke."""
 
 import sys
-from argparse import ArgumentParser, Namespace
+from argparse import Namespace
 
 import fedchain
 from fedchain.cli import options, wording
@@ -24,7 +24,13 @@ def add_commands(root: Parser) -> None:
     parser.add_argument("--items", required=True, metavar="FILE", help="the catalogue")
     parser.add_argument("--members", required=True, nargs="+", metavar="CARD", help="groups follow this order")
     parser.add_argument(
-        "--witness", action="extend", nargs="+", metavar="CARD", help="all of them (default: the members)"
+        "--witness",
+        dest="witnesses",
+        default=[],
+        action="extend",
+        nargs="+",
+        metavar="CARD",
+        help="all of them (default: the members)",
     )
     parser.add_argument("--store", required=True, metavar="URL", help="a shared folder, or s3://BUCKET/PREFIX")
     parser.add_argument("--dry-run", action="store_true", help="show the roster and the costs, and open nothing")
@@ -33,7 +39,7 @@ def add_commands(root: Parser) -> None:
     parser.add_argument("--max-lag", type=int, metavar="N", help="rounds that the chain may lag (default: 512)")
     parser.add_argument("--size", type=int, metavar="N", help="about how many baskets the members hold together")
     options.add_attributes(parser, items=True)
-    options.add_encoding(parser)
+    options.add_encoding(parser.add_argument)
     options.add_settings(parser)
     options.add_chain(parser, key="coordinates and pays", registry=True)
 
@@ -69,7 +75,7 @@ def add_commands(root: Parser) -> None:
     parser.add_argument("--yes", action="store_true", help="do not ask first")
 
 
-def _add_run(parser: ArgumentParser, key: str) -> None:
+def _add_run(parser: Parser, key: str) -> None:
     parser.add_argument("run", metavar="RUN")
     parser.add_argument("--store", metavar="URL", help="default: the one that this home last used for the run")
     options.add_chain(parser, key=key)
@@ -86,52 +92,23 @@ def keygen(args: Namespace, console: Console) -> int:
 
 
 def open_run(args: Namespace, console: Console) -> int:
-    plan = fedchain.open_run(
-        items=args.items,
-        members=args.members,
-        witnesses=args.witness or (),
-        store=args.store,
-        size=args.size,
-        encoders=options.encoders(args),
-        columns=options.columns(args),
-        settings=options.settings(args),
-        parent=args.parent,
-        dry_run=args.dry_run,
-        on_plan=lambda plan: console.note(wording.plan(plan)),
-        **options.chain(args),
-    )
+    plan = options.call(fedchain.open_run, args, console, on_plan=lambda plan: console.note(wording.plan(plan)))
     console.result(plan, ["Opened. Give this run to every member:", plan.run] if plan.run else ["Nothing was opened."])
     return 0
 
 
 def coordinate(args: Namespace, console: Console) -> int:
-    result = fedchain.coordinate(
-        args.run, out=args.out, store=args.store, progress=console.progress, **options.chain(args)
-    )
-    return show_trained(result, console)
+    return show_trained(options.call(fedchain.coordinate, args, console), console)
 
 
 def terminal(args: Namespace, console: Console) -> int:
-    result = fedchain.terminal(
-        args.run,
-        data=args.data,
-        out=args.out,
-        store=args.store,
-        customers=args.customers,
-        item_map=args.item_map,
-        holdout=args.holdout,
-        device=args.device,
-        follow_tally=args.follow_tally,
-        columns=options.columns(args),
-        progress=console.progress,
-        on_plan=lambda plan: console.note(wording.plan(plan)),
-        **options.chain(args),
+    return show_trained(
+        options.call(fedchain.terminal, args, console, on_plan=lambda plan: console.note(wording.plan(plan))), console
     )
-    return show_trained(result, console)
 
 
 def witness(args: Namespace, console: Console) -> int:
-    result = fedchain.witness(args.run, store=args.store, progress=console.progress, **options.chain(args))
+    result = options.call(fedchain.witness, args, console)
     line = f"Audited and signed. Signatures over what the chain holds: {result.signed}, of {result.needed} needed."
     console.result(result, [line, f"The run is {result.stage}."])
     return 0
@@ -139,14 +116,12 @@ def witness(args: Namespace, console: Console) -> int:
 
 def dispute(args: Namespace, console: Console) -> int:
     if args.submit:
-        lodged = fedchain.submit_dispute(args.run, args.submit, store=args.store, **options.chain(args))
+        filed = options.call(fedchain.submit_dispute, args, console, file=args.submit)
     elif args.round is None or args.reason is None:
         raise InputError("Give --round and --reason, or --submit with a signed dispute.")
     else:
-        lodged = fedchain.dispute(
-            args.run, round=args.round, reason=args.reason, party=args.party, store=args.store, **options.chain(args)
-        )
-    console.result(lodged, [lodged.text()])
+        filed = options.call(fedchain.dispute, args, console)
+    console.result(filed, [filed.text()])
     return 0
 
 
@@ -155,7 +130,7 @@ def revoke(args: Namespace, console: Console) -> int:
         console.note(["A revoked run's model never verifies again. Type `revoke` to go on:"])
         if sys.stdin.readline().strip() != "revoke":
             raise InputError("Nothing was revoked. To skip the question, give --yes.")
-    result = fedchain.revoke(args.run, store=args.store, **options.chain(args))
+    result = options.call(fedchain.revoke, args, console)
     pending = f"Signed. The run is not revoked yet: it has {result.signed} of the {result.needed} signatures needed."
     console.result(result, ["The run is revoked." if result.stage == "revoked" else pending])
     return 0

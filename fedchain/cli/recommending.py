@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from argparse import ArgumentParser, Namespace
+from argparse import Namespace
 from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -13,9 +13,10 @@ from fedchain.cli import options
 from fedchain.cli.console import Console, table
 from fedchain.cli.parser import Parser
 from fedchain.errors import InputError
+from fedchain.recommender.evaluation import BASELINES
 
 if TYPE_CHECKING:
-    from fedchain.recommender.results import Recommendation, Recommendations
+    from fedchain.recommender.serving.results import Recommendation, Recommendations
 
 _INPUTS = ("data", "history", "users", "items", "customers", "new_items", "allow", "deny", "config")
 
@@ -32,7 +33,7 @@ def add_commands(root: Parser) -> None:
     parser = root.command("similar", similar, "verify a model, then find the items nearest to others")
     parser.add_argument("--item", dest="like", action="append", metavar="ID", help="an item (default: every one)")
     _add_serving(parser, customers=False)
-    options.add_encoding(parser)
+    options.add_encoding(parser.add_argument)
 
     parser = root.command("evaluate", evaluate, "measure what joining gains, on each customer's last basket")
     parser.add_argument("data", metavar="DATA", help="purchases, as for `train`")
@@ -40,8 +41,7 @@ def add_commands(root: Parser) -> None:
     parser.add_argument("--terminals", type=int, metavar="N", help="deal the customers to this many (default: 10)")
     parser.add_argument("--terminal-column", metavar="C", help="one terminal for each value of this column instead")
     parser.add_argument("-k", type=int, default=10, help="the length of a ranking (default: 10)")
-    baselines = ("popularity", "buy-again", "alone", "pooled")
-    parser.add_argument("--baselines", nargs="*", choices=baselines, default=baselines, help="default: all")
+    parser.add_argument("--baselines", nargs="*", choices=BASELINES, default=BASELINES, help="default: all")
     parser.add_argument("--out", metavar="OUT", help="keep the run, which has not seen the last baskets")
     parser.add_argument("--model", metavar="MODEL", help="measure this model folder instead of training one")
     parser.add_argument("--run", help="the run to trust for --model, if this home has not joined it")
@@ -52,7 +52,7 @@ def add_commands(root: Parser) -> None:
     options.add_chain(parser)
 
 
-def _add_serving(parser: ArgumentParser, *, customers: bool) -> None:
+def _add_serving(parser: Parser, *, customers: bool) -> None:
     parser.add_argument("model", metavar="MODEL", help="a model folder, such as OUT/model")
     parser.add_argument("-k", type=int, default=10, help="items in each answer (default: 10)")
     parser.add_argument("--allow", metavar="FILE", help="a list of the only items to offer")
@@ -67,7 +67,7 @@ def _add_serving(parser: ArgumentParser, *, customers: bool) -> None:
 def recommend(args: Namespace, console: Console) -> int:
     from fedchain.tables import read_ids
 
-    model, lists = _serving(args)
+    model, lists = _serving(args, console)
     known = model.bind(args.history, customers=args.customers, columns=options.columns(args))
     users = (
         [*(args.user or ()), *read_ids(args.users, kind="user", encoding=args.encoding)] if args.users else args.user
@@ -77,7 +77,7 @@ def recommend(args: Namespace, console: Console) -> int:
 
 
 def similar(args: Namespace, console: Console) -> int:
-    model, lists = _serving(args)
+    model, lists = _serving(args, console)
     unknown = [item for item in args.like or () if item not in model]
     if unknown and unknown == args.like:
         raise InputError(f"The model does not know the item {unknown[0]!r}. Check its id, or give --new-items.")
@@ -94,20 +94,11 @@ def evaluate(args: Namespace, console: Console) -> int:
         if not args.output.lower().endswith(".json"):
             raise InputError(f"{args.output}: an evaluation is written as JSON; end the name in .json")
         _require_writable(args)
-    evaluation = fedchain.evaluate(
-        args.data,
-        args.out,
-        model=fedchain.Recommender.load(args.model, run=args.run, **options.chain(args)) if args.model else None,
-        items=args.items,
-        customers=args.customers,
-        encoders=options.encoders(args),
-        terminals=args.terminals,
-        columns=options.columns(args),
-        settings=options.settings(args),
-        k=args.k,
-        baselines=args.baselines,
-        home=args.home,
-        progress=console.progress,
+    evaluation = options.call(
+        fedchain.evaluate,
+        args,
+        console,
+        model=options.call(fedchain.Recommender.load, args, console) if args.model else None,
     )
     console.result(evaluation, evaluation.text().split("\n"))
     if args.output:
@@ -121,7 +112,7 @@ def rows(found: Sequence[Recommendation], names: Sequence[str] = ("user", "item"
     return table(names, ([row[name] for name in names] for row in shown))
 
 
-def _serving(args: Namespace) -> tuple[fedchain.Recommender, dict[str, Any]]:
+def _serving(args: Namespace, console: Console) -> tuple[fedchain.Recommender, dict[str, Any]]:
     """The verified model, and the allow and deny lists as arguments."""
     from fedchain.tables import read_ids
     from fedchain.tables.output import output_form
@@ -134,7 +125,7 @@ def _serving(args: Namespace) -> tuple[fedchain.Recommender, dict[str, Any]]:
         for name in ("allow", "deny")
         if (file := getattr(args, name))
     }
-    model = fedchain.Recommender.load(args.model, run=args.run, **options.chain(args))
+    model = options.call(fedchain.Recommender.load, args, console)
     if args.new_items:
         model = model.with_new_items(args.new_items, columns=options.columns(args), encoders=options.encoders(args))
     return model, lists

@@ -3,6 +3,7 @@
 import os
 from argparse import Namespace
 from contextlib import suppress
+from typing import Any
 
 import fedchain
 from fedchain.cli import options
@@ -33,15 +34,9 @@ def add_commands(root: Parser) -> None:
 
 
 def serve(args: Namespace, console: Console) -> int:
-    named = ("history", "customers", "items", "new_items", "host", "port", "check_every", "outage", "run")
+    def on_ready(at: Any) -> None:
+        console.result(at, [f"Serving the verified model {at.model_hash} at {at.url}"])
+
     with suppress(KeyboardInterrupt):  # That is how a service ends.
-        fedchain.serve(
-            args.model,
-            columns=options.columns(args),
-            encoders=options.encoders(args),
-            token=os.environ.get("FEDCHAIN_TOKEN"),
-            on_ready=lambda at: console.result(at, [f"Serving the verified model {at.model_hash} at {at.url}"]),
-            **{name: getattr(args, name) for name in named},
-            **options.chain(args),
-        )
+        options.call(fedchain.serve, args, console, token=os.environ.get("FEDCHAIN_TOKEN"), on_ready=on_ready)
     return 0

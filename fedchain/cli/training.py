@@ -14,7 +14,7 @@ from fedchain.cli.parser import Parser
 
 if TYPE_CHECKING:
     from fedchain.api.demo import Demo
-    from fedchain.api.outcome import Trained
+    from fedchain.federation.outcome import Trained
 
 _REPORT = "report.html"
 
@@ -46,31 +46,13 @@ def add_commands(root: Parser) -> None:
 
 
 def deploy(args: Namespace, console: Console) -> int:
-    deployment = fedchain.deploy(**options.chain(args))
+    deployment = options.call(fedchain.deploy, args, console)
     console.result(deployment, [f"Deployed the registry {deployment.registry} on chain {deployment.chain}."])
     return 0
 
 
 def train(args: Namespace, console: Console) -> int:
-    settings = options.settings(args)
-    result = fedchain.train(
-        args.data,
-        args.out,
-        items=args.items,
-        customers=args.customers,
-        encoders=options.encoders(args),
-        terminals=args.terminals,
-        columns=options.columns(args),
-        settings=settings,
-        parent=args.parent,
-        resume=args.resume,
-        device=args.device,
-        workers=args.workers,
-        ray=args.ray,
-        progress=console.progress,
-        **options.chain(args),
-    )
-    return show_trained(result, console)
+    return show_trained(options.call(fedchain.train, args, console), console)
 
 
 def show_trained(result: Trained, console: Console) -> int:

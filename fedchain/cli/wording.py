@@ -10,11 +10,11 @@ from fedchain.errors import as_flags
 from fedchain.progress import size_text
 
 if TYPE_CHECKING:
-    from fedchain.api.outcome import Trained
-    from fedchain.api.parties import Plan
+    from fedchain.federation.outcome import Trained
+    from fedchain.federation.planning import Plan
     from fedchain.provenance.audit import Audit
     from fedchain.provenance.checklist import Judgement
-    from fedchain.provenance.history import Member, RunHistory
+    from fedchain.provenance.history import RosterEntry, RunHistory
     from fedchain.provenance.turns import Rounds
 
 VERIFIED = "the files are exactly the final model of a trusted run, neither revoked nor disputed."
@@ -96,7 +96,7 @@ def history(run: RunHistory) -> Iterator[str]:
         yield from table(("round", "voters", "step", "block", "model hash"), rounds)
 
 
-def _roster(members: list[Member]) -> list[str]:
+def _roster(members: list[RosterEntry]) -> list[str]:
     return table(("terminal", "key fingerprint", "group"), ((m.name, m.address, m.group) for m in members))
 
 

@@ -1,1 +1,1 @@
-"""Training a torch module by audited rounds: the coordinator, the terminal and their drivers."""
+"""The parties' roles: planning a run, the coordinator, and the terminal. Nothing here imports torch."""

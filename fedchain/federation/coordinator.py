@@ -1,8 +1,6 @@
 """The coordinator: it closes each round with a signed record, anchors them, and finalises the run."""
 
-import logging
 from collections.abc import Callable
-from functools import partial
 
 from fedchain.errors import Unavailable
 from fedchain.federation.attendance import Attendance, Deserted, longest_wait
@@ -15,11 +13,10 @@ from fedchain.ledger.sender import Sender
 from fedchain.progress import Progress, Status
 from fedchain.protocol.messages import sign
 from fedchain.protocol.replay import Anchor, State, advance
+from fedchain.protocol.tally import Count
 from fedchain.storage.journal import Journal
 from fedchain.storage.run_store import RunStore
-from fedchain.waiting import patiently, ticks
-
-log = logging.getLogger("fedchain")
+from fedchain.waiting import ticks
 
 
 class Coordinator:
@@ -27,61 +24,53 @@ class Coordinator:
         self, store: RunStore, journal: Journal, registry: Registry, sender: Sender, progress: Progress
     ) -> None:
         self._store, self._run, self._registry, self._sender = store, store.run, registry, sender
-        self._progress = progress
-        # A simulation has nobody to wait for, so its user hears of a failure at once.
-        self._wait = 0 if self._run.manifest.simulated else longest_wait(self._run)
-        self._attendance = Attendance(store)
-        self.replica = patiently(partial(Replica, store, journal), self._wait)
-        patiently(self._recover, self._wait)
-        anchors = (self.replica.past(round)[0] for round in range(1, self.replica.state.round + 1))
+        self._progress, self._attendance, self._replica = progress, Attendance(store), Replica(store, journal)
+        if self._replica.last:
+            store.put_record(self._replica.last)  # A crash may have held it back.
+        anchors = [self._replica.past(round)[0] for round in range(1, self._replica.catch_up().round + 1)]
         self._anchoring = Anchoring(registry, sender, self._run, anchors)
 
     def train(self, take_turns: Callable[[], None] | None = None) -> State:
         """Play every round that is left. `take_turns` makes the terminals in this process vote."""
-        patiently(self._anchoring.catch_up, self._wait)
+        self._anchoring.catch_up()
         try:
             with self._anchoring:
-                while not self.replica.finished:
+                while not self._replica.finished:
                     self._report()
                     self._await_chain()
                     if take_turns:
                         take_turns()
                     self._play_round(0 if take_turns else self._run.manifest.deadline)
         except Deserted:
-            patiently(self._anchoring.catch_up, self._wait)  # so that a child run can start from the last round
+            self._anchoring.catch_up()  # so that a child run can start from the last round
             raise
         self._report()
-        return self.replica.state
+        return self._replica.state
 
     def finalise(self) -> None:
-        finalise(self._store, self._registry, self._sender, self._anchoring, self._progress, self._wait)
+        finalise(self._store, self._registry, self._sender, self._anchoring, self._progress)
 
     def _play_round(self, deadline: float) -> None:
-        state = self.replica.state
-        box = BallotBox(self._store, state)
-        for waited in ticks(deadline, longest=0.25):
-            if patiently(box.collect, self._wait):
-                break
-            if waited > 1:
-                self._report(patiently(partial(self._attendance.waiting_for, state), self._wait))
-
-        record, after = advance(self._run, state, box.count)
+        before = self._replica.state
+        count = self._count_votes(before, deadline)
+        record, after = advance(self._run, before, count)
         signed = sign(self._run.ref, self._sender.signer, record)
-        patiently(partial(self.replica.adopt, signed, after), self._wait)  # saved before anyone can see it
+        self._replica.adopt(signed, after)  # saved before anyone can see it
         if self._run.publishes_tallies:
-            patiently(partial(self._store.put_tally, record, box.count.tally), self._wait)
-        patiently(partial(self._store.put_record, signed), self._wait)
+            self._store.put_tally(record, count.tally)
+        self._store.put_record(signed)
         self._anchoring.add(Anchor.of(self._run, record))
-
-        patiently(partial(self._attendance.note, state, record), self._wait)
+        self._attendance.note(before, record)
         self._attendance.stop_if_deserted(after)
 
-    def _recover(self) -> None:
-        """Publish a record that a crash held back, and take up any that this home has no note of."""
-        if self.replica.last:
-            self._store.put_record(self.replica.last)
-        while self.replica.follow():
-            pass
+    def _count_votes(self, state: State, deadline: float) -> Count:
+        box = BallotBox(self._store, state)
+        for waited in ticks(deadline, longest=0.25):
+            if box.collect():
+                break
+            if waited > 1:
+                self._report(self._attendance.waiting_for(state))
+        return box.count
 
     def _await_chain(self) -> None:
         for _ in ticks(longest_wait(self._run)):
@@ -94,4 +83,4 @@ class Coordinator:
         )
 
     def _report(self, waiting_for: tuple[str, ...] = ()) -> None:
-        self._progress(Status("Training", self.replica.state.updates, self._run.manifest.updates, waiting_for))
+        self._progress(Status("Training", self._replica.state.updates, self._run.manifest.updates, waiting_for))

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from fedchain.ledger.anchoring import BATCH
+from fedchain.ledger.anchoring import batch_size
 from fedchain.ledger.registry import logged_manifest
 from fedchain.protocol.run import Run
 from fedchain.protocol.tally import payload_size
@@ -33,7 +33,7 @@ def estimate(run: Run) -> Costs:
     votes = m.updates * len(m.terminals) * m.groups_per_round // len(m.groups)
     traffic = votes * (payload_size(run, 0) + _MESSAGE_BYTES_PER_VOTE)
     storage = traffic + len(run.data) + file_size(m.tensors) + sum(file.size for file in m.files.values())
-    batches = -(-m.updates // min(BATCH, -(-m.max_lag // 2)))
+    batches = -(-m.updates // batch_size(m))
     gas = (
         _OPEN_GAS
         + _GAS_PER_LOGGED_BYTE * len(logged_manifest(run))

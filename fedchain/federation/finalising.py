@@ -1,7 +1,6 @@
 """The end of a run: gathering the witnesses' signatures, and waiting for the chain to settle."""
 
 from collections.abc import Callable
-from functools import partial
 
 from fedchain.errors import Unavailable
 from fedchain.federation.attendance import longest_wait
@@ -11,17 +10,16 @@ from fedchain.ledger.sender import NotApplied, Sender
 from fedchain.ledger.standing import Stage, Standing
 from fedchain.progress import Progress, Status
 from fedchain.protocol.run import COORDINATOR
-from fedchain.provenance.statements import submit_disputes, witness_signatures
+from fedchain.provenance.disputing import submit_disputes
+from fedchain.provenance.witnessing import witness_signatures
 from fedchain.storage.run_store import RunStore
-from fedchain.waiting import patiently, ticks
+from fedchain.waiting import ticks
 
 SETTLING_SECONDS = 1800
 """Ethereum's `finalized` block is about a quarter of an hour old."""
 
 
-def finalise(
-    store: RunStore, registry: Registry, sender: Sender, anchoring: Anchoring, progress: Progress, outage: float
-) -> None:
+def finalise(store: RunStore, registry: Registry, sender: Sender, anchoring: Anchoring, progress: Progress) -> None:
     """The coordinator's part. It gives every witness one deadline, and then makes do with a majority."""
     run = store.run
 
@@ -39,25 +37,23 @@ def finalise(
             pass  # Anyone may do these, and someone else has. The next step reads what is left to do.
         return registry.standing(run.id)
 
-    await_final(store, registry, step, progress, outage)
+    await_final(store, registry, step, progress)
 
 
-def await_final(
-    store: RunStore, registry: Registry, step: Callable[[float], Standing], progress: Progress, outage: float
-) -> None:
+def await_final(store: RunStore, registry: Registry, step: Callable[[float], Standing], progress: Progress) -> None:
     """Repeat `step` until the run is final in a settled block, however often a reorganisation undoes it."""
     run, last_final = store.run, 0.0
     for waited in ticks(longest_wait(run) + SETTLING_SECONDS):
         # Read before the standing, so that a reorganisation between the two cannot pass for settled.
-        settled = patiently(registry.chain.settled_block, outage)
-        standing = patiently(partial(step, waited), outage)
+        settled = registry.settled_block()
+        standing = step(waited)
         if standing.stage is Stage.FINAL:
             if standing.finalised_at <= settled:
                 return
             last_final = waited
             progress(Status("Finalising", waiting_for=(f"block {standing.finalised_at} to settle",)))
             continue
-        signed = patiently(partial(witness_signatures, store, standing), outage)
+        signed = witness_signatures(store, standing)
         unsigned = tuple(party.name for party in run.manifest.witnesses if party.address not in signed)
         missing = unsigned if len(signed) < run.manifest.threshold else (COORDINATOR,)
         if waited - last_final > longest_wait(run):

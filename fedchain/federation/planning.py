@@ -1,10 +1,11 @@
 """From a model, a roster and settings to the manifest of a new run."""
 
 import secrets
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 
 from fedchain.errors import InputError
+from fedchain.federation import costs
 from fedchain.federation.grouping import plan_groups
 from fedchain.federation.settings import Recipe, Settings
 from fedchain.protocol import limits
@@ -12,6 +13,7 @@ from fedchain.protocol.encoding import Malformed, encode
 from fedchain.protocol.manifest import FORMAT, Knot, Manifest, Parent, Party, PinnedFile
 from fedchain.protocol.run import Run
 from fedchain.protocol.weights import ONE, Layout, Weights, model_hash
+from fedchain.provenance import history
 
 DEFAULT_ROUNDS = 200
 
@@ -27,7 +29,7 @@ class Genesis:
 
 
 @dataclass(frozen=True)
-class Cast:
+class Participants:
     """Who takes part, and on which registry."""
 
     chain: int
@@ -39,19 +41,19 @@ class Cast:
     simulated: bool = False
 
 
-def plan_run(genesis: Genesis, cast: Cast, settings: Settings, salt: str | None = None) -> Run:
-    groups, groups_per_round = plan_groups(len(cast.terminals), settings)
+def plan_run(genesis: Genesis, participants: Participants, settings: Settings, salt: str | None = None) -> Run:
+    groups, groups_per_round = plan_groups(len(participants.terminals), settings)
     recipe, updates = Recipe.of(settings), settings.rounds or DEFAULT_ROUNDS
-    witnesses = cast.witnesses or _spread(cast.terminals, limits.WITNESSES)
+    witnesses = participants.witnesses or _spread(participants.terminals, limits.WITNESSES)
     manifest = Manifest(
         format=FORMAT,
-        chain=cast.chain,
-        registry=cast.registry,
-        coordinator=cast.coordinator,
-        simulated=cast.simulated,
+        chain=participants.chain,
+        registry=participants.registry,
+        coordinator=participants.coordinator,
+        simulated=participants.simulated,
         salt=salt or "0x" + secrets.token_hex(32),
         parent=genesis.parent,
-        terminals=tuple(cast.terminals),
+        terminals=tuple(participants.terminals),
         groups=groups,
         witnesses=tuple(sorted(witnesses, key=lambda party: party.address)),
         threshold=len(witnesses) // 2 + 1,
@@ -77,3 +79,35 @@ def plan_run(genesis: Genesis, cast: Cast, settings: Settings, salt: str | None 
 def _spread(parties: Sequence[Party], most: int) -> list[Party]:
     count = min(most, len(parties))
     return [parties[i * len(parties) // count] for i in range(count)]
+
+
+@dataclass(frozen=True)
+class Plan:
+    """A run as its parties should read it before they take part."""
+
+    run: str | None
+    """None for a dry run."""
+    coordinator: str
+    members: list[history.RosterEntry]
+    witnesses: list[Party]
+    threshold: int
+    settings: dict[str, object]
+    parent: str | None
+    costs: costs.Costs
+
+    @classmethod
+    def of(cls, run: Run, *, opened: bool = True) -> "Plan":
+        m = run.manifest
+        return cls(
+            str(run.ref) if opened else None,
+            m.coordinator,
+            history.members(run),
+            list(m.witnesses),
+            m.threshold,
+            history.settings(run),
+            m.parent.run if m.parent else None,
+            costs.estimate(run),
+        )
+
+
+OnPlan = Callable[[Plan], None]

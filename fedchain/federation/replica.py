@@ -54,6 +54,12 @@ class Replica:
         self.adopt(signed, after)
         return signed.message
 
+    def catch_up(self) -> State:
+        """Replay every record that is published."""
+        while self.follow():
+            pass
+        return self.state
+
     def _replay(self, record: Record) -> State:
         if self._follow_tally and (tally := self.store.tally(record)) is not None:
             with suppress(Broken):  # Anyone could have written the tally, so only the votes can convict.

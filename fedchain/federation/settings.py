@@ -1,7 +1,7 @@
 """The settings of a run, as a user gives them and as terminals read them from its manifest."""
 
 from dataclasses import asdict, dataclass, replace
-from typing import Annotated, Literal, Self
+from typing import Annotated, Literal, Self, get_type_hints
 
 import msgspec
 from msgspec import Meta
@@ -33,19 +33,19 @@ class Settings:
     local_steps: Steps | None = None
     batch_size: BatchSize | None = None
     lr: Rate | None = None
-    """The centre's learning rate at the first update. It falls linearly to 0."""
+    """The coordinator's learning rate at the first update. It falls linearly to 0."""
     local_lr: Rate | None = None
     theta: Theta | None = None
     """What one vote of the `carry` rule stands for."""
     weight_decay: Decay | None = None
-    """Under `carry`, each update also shrinks the weights by this times the centre's learning rate."""
+    """Under `carry`, each update also shrinks the weights by this times the coordinator's learning rate."""
     seed: Annotated[int, Meta(ge=0, lt=2**53)] = 0
     deadline: Positive = 60
     patience: Positive = 10
     max_lag: Positive = 512
 
     def __post_init__(self) -> None:
-        for name, kind in self.__annotations__.items():
+        for name, kind in get_type_hints(Settings, include_extras=True).items():
             try:
                 msgspec.convert(value := getattr(self, name), kind)
             except msgspec.ValidationError as error:

@@ -11,20 +11,26 @@ from fedchain.ledger.registry import Registry
 from fedchain.ledger.sender import NotApplied, Sender
 from fedchain.ledger.standing import Stage, Standing
 from fedchain.protocol.checks import Broken, Check
+from fedchain.protocol.manifest import Manifest
 from fedchain.protocol.replay import Anchor
 from fedchain.protocol.run import Run
+from fedchain.waiting import Client, retried
 
 log = logging.getLogger("fedchain")
 
 BATCH = 32
-"""Rounds that make a transaction worth its fixed cost."""
 LARGEST_BATCH = 256
 LONGEST_WAIT = 30.0
 """Seconds for which a round may wait for its batch to fill."""
 _RETRY_SECONDS = 2.0
 
 
-class Anchoring:
+def batch_size(manifest: Manifest) -> int:
+    """Rounds in a transaction: enough to be worth its fixed cost, and few enough that terminals never wait."""
+    return min(BATCH, -(-manifest.max_lag // 2))
+
+
+class Anchoring(Client):
     """Brings the chain up to the coordinator's records.
 
     Each step starts from what the chain says now, never from what was sent before. That one rule covers
@@ -32,11 +38,13 @@ class Anchoring:
     """
 
     def __init__(self, registry: Registry, sender: Sender, run: Run, anchors: Iterable[Anchor] = ()) -> None:
-        self._registry, self._sender, self._run = registry, sender, run
+        # The thread must stop when told to, so it is whole steps that are repeated, never single requests.
+        self.outage, self._registry = registry.outage, registry.outlasting(0)
+        self._sender, self._run = sender, run
         self._anchors: list[Anchor] = []
         self._heads = [run.id]
         self._anchored = 0
-        self._batch = min(BATCH, -(-run.manifest.max_lag // 2))
+        self._batch = batch_size(run.manifest)
         self._failure: Exception | None = None
         self._thread = threading.Thread(target=self._work, name="anchoring", daemon=True)
         for anchor in anchors:
@@ -63,6 +71,7 @@ class Anchoring:
             raise self._failure
         return self._lag() < self._run.manifest.max_lag
 
+    @retried
     def catch_up(self) -> Standing:
         """Open the run if need be and anchor every round. Not for use while the thread runs."""
         while (standing := self._step()) is None:

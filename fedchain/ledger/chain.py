@@ -1,6 +1,5 @@
 """A connection to a node, with one error for "no answer" and one for "no"."""
 
-import sys
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -20,10 +19,6 @@ from web3.types import FilterParams, LogReceipt, RPCEndpoint, RPCResponse, Wei
 
 from fedchain.errors import Unavailable
 from fedchain.ledger.node import DEVELOPMENT_CHAIN_IDS, EMBEDDED, Node
-
-# web3's py_ecc lifts the limit to 100,000, at which deeply nested JSON overflows the C stack and kills the process.
-if sys.getrecursionlimit() == 100_000:
-    sys.setrecursionlimit(3000)
 
 DEFAULT_CONFIRMATIONS = 12
 """On a chain that has no `finalized` tag."""

@@ -17,6 +17,7 @@ from web3.types import FilterParams, LogReceipt, TxReceipt
 
 from fedchain.errors import Unavailable
 from fedchain.ledger.chain import Chain, Refused
+from fedchain.ledger.node import EMBEDDED_CHAIN_ID
 from fedchain.ledger.sender import NotApplied, Sender
 from fedchain.ledger.standing import Anchored, Stage, Standing
 from fedchain.protocol import limits, merkle
@@ -25,6 +26,7 @@ from fedchain.protocol.encoding import Malformed, from_hex, keccak, sha256, to_h
 from fedchain.protocol.messages import Dispute, Reason, Signed
 from fedchain.protocol.replay import Anchor
 from fedchain.protocol.run import Run
+from fedchain.waiting import Client, retried
 
 LOGGED_MANIFEST_BYTES = 100_000
 """A larger compressed manifest stays off the chain: nodes refuse transactions over 128 KiB."""
@@ -41,7 +43,7 @@ def logged_manifest(run: Run) -> bytes:
     return packed if len(packed) <= LOGGED_MANIFEST_BYTES else b""
 
 
-class Registry:
+class Registry(Client):
     def __init__(self, chain: Chain, address: str) -> None:
         self.chain = chain
         self.address = address.lower()
@@ -51,6 +53,15 @@ class Registry:
     def deploy(cls, sender: Sender) -> "Registry":
         return cls(sender.chain, str(sender.send(None, artefact()["bytecode"])["contractAddress"]))
 
+    @retried
+    def chain_id(self) -> int:
+        return EMBEDDED_CHAIN_ID if self.chain.embedded else self.chain.id
+
+    @retried
+    def settled_block(self) -> int:
+        return self.chain.settled_block()
+
+    @retried
     def check_code(self) -> None:
         """A look-alike contract could answer anything, so no answer counts before this has passed."""
         with self.chain.asking() as w3:
@@ -130,6 +141,7 @@ class Registry:
     def revoke_by_witnesses(self, sender: Sender, run: Run, signatures: Mapping[str, str]) -> TxReceipt:
         return self._send(sender, "revokeByWitnesses", run.id, _witnesses(run), _in_order(run, signatures))
 
+    @retried
     def _view(self, name: str, *arguments: object, block: int | None) -> Any:
         try:
             with self.chain.asking():
@@ -137,6 +149,7 @@ class Registry:
         except ContractLogicError as error:
             raise Refused(f"The registry's {name} failed on {self.chain.node}.", "Try another node.") from error
 
+    @retried
     def _send(self, sender: Sender, name: str, *arguments: object) -> TxReceipt:
         try:
             return sender.send(self.address, self._contract.encode_abi(name, arguments))

@@ -4,7 +4,7 @@ import hashlib
 from typing import Annotated, TypeVar
 
 import msgspec
-from eth_hash.backends.pysha3 import keccak256
+from Crypto.Hash import keccak as _keccak
 from msgspec import Meta
 
 Hash = Annotated[str, Meta(pattern=r"\A0x[0-9a-f]{64}\Z")]
@@ -36,8 +36,7 @@ def sha256(data: bytes | memoryview) -> str:
 
 
 def keccak(data: bytes) -> bytes:
-    """From the C backend. The one that eth-hash would pick spends far longer on a call than on a short input."""
-    return keccak256(data)
+    return _keccak.new(data=data, digest_bits=256).digest()
 
 
 def words(*values: int | str) -> bytes:

@@ -1,10 +1,15 @@
-"""secp256k1 keys and signatures, in the one form that the registry accepts."""
+"""secp256k1 keys and signatures, in the one form that the registry accepts.
 
+eth-keys calls libsecp256k1 through coincurve where that is installed, and otherwise does the arithmetic in Python.
+"""
+
+import secrets
 from functools import lru_cache
 
-import coincurve
+from eth_keys.datatypes import PrivateKey, Signature
+from eth_keys.exceptions import BadSignature
 
-from fedchain.protocol.encoding import from_hex, keccak, to_hex
+from fedchain.protocol.encoding import from_hex, to_hex
 
 CURVE_ORDER = 0xFFFFFFFFFFFFFFFFFFFFFFFFFFFFFFFEBAAEDCE6AF48A03BBFD25E8CD0364141
 
@@ -14,18 +19,17 @@ class Signer:
 
     def __init__(self, secret: bytes | None = None) -> None:
         """With no secret, the operating system supplies one."""
-        self._key = coincurve.PrivateKey(secret)
-        self.address = _address(self._key.public_key)
+        self.secret = (1 + secrets.randbelow(CURVE_ORDER - 1)).to_bytes(32) if secret is None else secret
+        if len(self.secret) != 32 or not 0 < int.from_bytes(self.secret) < CURVE_ORDER:
+            raise ValueError("this is no secp256k1 key")
+        self._key = PrivateKey(self.secret)
+        self.address = to_hex(self._key.public_key.to_canonical_address())
 
     def __repr__(self) -> str:
         return f"Signer({self.address})"
 
-    @property
-    def secret(self) -> bytes:
-        return self._key.secret
-
     def sign(self, digest: str) -> str:
-        signature = self._key.sign_recoverable(from_hex(digest), hasher=None)
+        signature = self._key.sign_msg_hash(from_hex(digest)).to_bytes()
         return to_hex(signature[:64] + bytes([signature[64] + 27]))
 
 
@@ -36,13 +40,7 @@ def recover(digest: str, signature: str) -> str | None:
     if len(raw) != 65 or raw[64] not in (27, 28) or int.from_bytes(raw[32:64]) > CURVE_ORDER // 2:
         return None
     try:
-        key = coincurve.PublicKey.from_signature_and_message(
-            raw[:64] + bytes([raw[64] - 27]), from_hex(digest), hasher=None
-        )
-    except ValueError:
+        key = Signature(raw[:64] + bytes([raw[64] - 27])).recover_public_key_from_msg_hash(from_hex(digest))
+    except BadSignature:
         return None
-    return _address(key)
-
-
-def _address(key: coincurve.PublicKey) -> str:
-    return to_hex(keccak(key.format(compressed=False)[1:])[12:])
+    return to_hex(key.to_canonical_address())

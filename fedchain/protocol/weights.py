@@ -107,7 +107,11 @@ def _header(layout: Layout) -> bytes:
     return struct.pack("<Q", len(text)) + text
 
 
-class _Entry(msgspec.Struct):
+class _Entry(msgspec.Struct, forbid_unknown_fields=True):
+    """Every field has a type: passing over an unknown one recurses as deep as it is nested."""
+
+    dtype: str = ""
+    data_offsets: tuple[int, ...] = ()
     shape: tuple[int, ...] = ()
 
 

@@ -41,15 +41,20 @@ class Checklist:
     def passed(self, *checks: Check) -> bool:
         return all(self.results[check] is Verdict.HOLDS for check in checks)
 
-    def finding(self, *excused: Check) -> Finding | None:
-        """The first broken check, or else the first that could not tell, or else the first left out.
+    @property
+    def findings(self) -> tuple[Finding, ...]:
+        """In the order in which they were made, and then one for each check that was left out."""
+        left_out = (CannotTell(check, "this check did not run") for check, ran in self.results.items() if not ran)
+        return (*self._findings, *left_out)
 
-        An `excused` check may fail to tell, but may not be broken.
-        """
-        left_out = [CannotTell(check, "this check did not run") for check, ran in self.results.items() if not ran]
-        broken = (finding for finding in self._findings if isinstance(finding, Broken))
-        untold = (finding for finding in self._findings + left_out if finding.check not in excused)
-        return next(broken, None) or next(untold, None)
+    def finding(self, *excused: Check) -> Finding | None:
+        return first_finding(self.findings, excused)
+
+
+def first_finding(findings: Sequence[Finding], excused: Sequence[Check]) -> Finding | None:
+    """The first broken check, or else the first that could not tell and is not `excused`."""
+    broken = (finding for finding in findings if isinstance(finding, Broken))
+    return next(broken, None) or next((finding for finding in findings if finding.check not in excused), None)
 
 
 @dataclass(frozen=True)

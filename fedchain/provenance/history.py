@@ -5,6 +5,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from itertools import islice
 
+from fedchain.context import Context
 from fedchain.errors import Unavailable
 from fedchain.ledger.registry import Registry
 from fedchain.ledger.standing import Anchored, Stage
@@ -13,7 +14,6 @@ from fedchain.protocol.manifest import Parent
 from fedchain.protocol.run import Run, RunRef
 from fedchain.provenance.checklist import caveats
 from fedchain.provenance.verdicts import Snapshot
-from fedchain.storage.nodes import Access
 from fedchain.storage.run_store import RunStore
 from fedchain.storage.store import Store
 
@@ -21,7 +21,7 @@ MOST_ANCESTORS = 100
 
 
 @dataclass(frozen=True)
-class Member:
+class RosterEntry:
     name: str
     address: str
     group: int
@@ -59,7 +59,7 @@ class RunHistory:
     """Whether this home opened or joined the run."""
     caveats: tuple[str, ...]
     coordinator: str
-    members: list[Member]
+    members: list[RosterEntry]
     witnesses: list[WitnessStatus]
     threshold: int
     settings: dict[str, object]
@@ -77,9 +77,9 @@ class RunHistory:
     """None if the node no longer has the logs."""
 
 
-def fetch_run(ref: RunRef, registry: Registry, access: Access, store: Store | None = None) -> Run:
+def fetch_run(ref: RunRef, registry: Registry, context: Context, store: Store | None = None) -> Run:
     """A run's manifest from the home, the store or the chain's logs. The id proves it, whatever the source."""
-    run = access.home.trusted(ref.id) or (RunStore.open(store, ref.id).run if store else None)
+    run = context.home.trusted(ref.id) or (RunStore.open(store, ref.id).run if store else None)
     if run is None and (standing := registry.standing(ref.id)).stage is not Stage.UNKNOWN:
         run = registry.logged_run(ref.id, standing)
     if run is None or run.ref != ref:
@@ -88,7 +88,7 @@ def fetch_run(ref: RunRef, registry: Registry, access: Access, store: Store | No
     return run
 
 
-def describe(run: Run, snapshot: Snapshot, access: Access) -> RunHistory:
+def describe(run: Run, snapshot: Snapshot, context: Context) -> RunHistory:
     manifest, registry, standing = run.manifest, snapshot.registry, snapshot.standing
     opened = standing.stage is not Stage.UNKNOWN
     rounds = None
@@ -97,7 +97,7 @@ def describe(run: Run, snapshot: Snapshot, access: Access) -> RunHistory:
     return RunHistory(
         run=str(run.ref),
         stage=standing.stage.name.lower(),
-        trusted=access.home.trusted(run.id) is not None,
+        trusted=context.home.trusted(run.id) is not None,
         caveats=caveats(run),
         coordinator=manifest.coordinator,
         members=members(run),
@@ -113,14 +113,16 @@ def describe(run: Run, snapshot: Snapshot, access: Access) -> RunHistory:
         final_block=standing.finalised_at or None,
         final_transaction=registry.transaction_of("Finalised", run.id, standing.finalised_at),
         disputes=[DisputeSummary(run.names[a], d.round, d.reason.label) for a, d in snapshot.disputes.items()],
-        parents=list(islice(_ancestors(manifest.parent, registry, access), MOST_ANCESTORS)),
+        parents=list(islice(_ancestors(manifest.parent, registry, context), MOST_ANCESTORS)),
         anchored_rounds=standing.rounds,
         rounds=rounds,
     )
 
 
-def members(run: Run) -> list[Member]:
-    return [Member(party.name, party.address, run.group_of[i] + 1) for i, party in enumerate(run.manifest.terminals)]
+def members(run: Run) -> list[RosterEntry]:
+    return [
+        RosterEntry(party.name, party.address, run.group_of[i] + 1) for i, party in enumerate(run.manifest.terminals)
+    ]
 
 
 def settings(run: Run) -> dict[str, object]:
@@ -129,19 +131,19 @@ def settings(run: Run) -> dict[str, object]:
     return {**run.manifest.settings, **{name: getattr(run.manifest, name) for name in fields}}
 
 
-def _ancestors(parent: Parent | None, registry: Registry, access: Access) -> Iterator[Ancestor]:
+def _ancestors(parent: Parent | None, registry: Registry, context: Context) -> Iterator[Ancestor]:
     """The line ends at a parent whose chain or manifest is out of reach."""
     while parent:
         ref, stage, confirmed, older = RunRef.parse(parent.run), "out of reach", False, None
         with suppress(Finding, Unavailable):
             if (ref.chain, ref.registry) != (registry.chain.id, registry.address):
-                registry = Access(access.home).registry_of(ref)
+                registry = Context(context.home.path).registry_of(ref)
             standing = registry.standing(ref.id)
             stage = standing.stage.name.lower()
             models = (anchored.model for anchored in registry.anchors(ref.id, standing))
             confirmed = standing.stage is not Stage.UNKNOWN and (
                 parent.model == standing.model or parent.model in models
             )
-            older = fetch_run(ref, registry, access).manifest.parent
+            older = fetch_run(ref, registry, context).manifest.parent
         yield Ancestor(parent.run, parent.model, stage, confirmed)
         parent = older

@@ -6,13 +6,14 @@ from fedchain.protocol import limits
 from fedchain.protocol.checks import Broken, CannotTell, Check
 from fedchain.protocol.masks import keys_hash
 from fedchain.protocol.messages import Record, Vote, parse
-from fedchain.protocol.replay import State, claims_next, drawn, replay
+from fedchain.protocol.replay import State, claims_next, drawn, finished, replay
+from fedchain.protocol.run import COORDINATOR
 from fedchain.provenance.turns import Round
 from fedchain.storage.run_store import RunStore
 
 
-def replay_store(store: RunStore, state: State) -> Iterator[tuple[State, Round, CannotTell | None]]:
-    """Yield the state after each round, until the records end.
+def replay_store(store: RunStore, state: State, anchored: int) -> Iterator[tuple[State, Round, CannotTell | None]]:
+    """Yield the state after each round, until the records end. The chain holds `anchored` rounds.
 
     The third value reports withheld keys. No sum depends on them, so replay goes on.
     """
@@ -26,6 +27,9 @@ def replay_store(store: RunStore, state: State) -> Iterator[tuple[State, Round, 
         uncounted = tuple(terminal for terminal in left_out if store.ballot(record.round, record.parent, terminal))
         round = Round(record.round, groups, cohort, record.voters, uncounted, reader.size)
         yield state, round, _withheld_keys(store, record, reader.lines)
+    if state.round < anchored and not finished(store.run, state):
+        problem = "the store lacks a record, signed by the coordinator, of a round that the chain holds"
+        raise CannotTell(Check.RECORD, problem, round=state.round + 1, party=COORDINATOR)
 
 
 class _VoteReader:

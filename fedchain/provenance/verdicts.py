@@ -1,16 +1,15 @@
-"""The checks that `verify` and `audit` share: is the run trusted, final, unrevoked and undisputed?"""
+"""The checks that `verify` and `audit` share: is the run trusted, final and unrevoked?"""
 
 from dataclasses import dataclass
 
+from fedchain.context import Context
 from fedchain.ledger.registry import Registry
 from fedchain.ledger.standing import Stage, Standing
 from fedchain.protocol.checks import Broken, CannotTell, Check
 from fedchain.protocol.messages import Dispute
 from fedchain.protocol.run import Run, RunRef
 from fedchain.provenance.checklist import Checklist
-from fedchain.provenance.settlement import Settlement
 from fedchain.storage.home import Home
-from fedchain.storage.nodes import Access
 
 
 @dataclass(frozen=True)
@@ -38,9 +37,9 @@ class Snapshot:
         return self.standing.stage is Stage.FINAL and self.standing.finalised_at <= self.settled_block
 
 
-def take_snapshot(checklist: Checklist, access: Access, run: Run) -> Snapshot | None:
+def take_snapshot(checklist: Checklist, context: Context, run: Run) -> Snapshot | None:
     with checklist.checking(Check.CHAIN, Check.REGISTRY):
-        return Snapshot.of(access.registry_of(run.ref), run)
+        return Snapshot.of(context.registry_of(run.ref), run)
     return None
 
 
@@ -56,19 +55,17 @@ def check_trust(home: Home, claimed: RunRef, named: RunRef | None) -> None:
         )
 
 
-def check_standing(checklist: Checklist, run: Run, snapshot: Snapshot, settlement: Settlement) -> None:
-    stage = snapshot.standing.stage
-    with checklist.checking(Check.REVOCATION):
-        if stage is Stage.REVOKED:
-            raise Broken(Check.REVOCATION, "the run was revoked")
-    with checklist.checking(Check.FINAL):
-        if not snapshot.final:
-            problem = {
-                Stage.UNKNOWN: "the registry does not know this run",
-                Stage.OPEN: f"the run is not final: {snapshot.standing.rounds} rounds are anchored",
-                Stage.FINAL: f"the run was finalised in block {snapshot.standing.finalised_at}, which has not settled",
-                Stage.REVOKED: "the run has no final model",
-            }[stage]
-            raise CannotTell(Check.FINAL, problem, remedy="Try again once it has finished and its block has settled.")
-    with checklist.checking(Check.DISPUTES):
-        settlement.check(run, snapshot.standing, snapshot.disputes)
+def check_unrevoked(snapshot: Snapshot) -> None:
+    if snapshot.standing.stage is Stage.REVOKED:
+        raise Broken(Check.REVOCATION, "the run was revoked")
+
+
+def check_final(snapshot: Snapshot) -> None:
+    if not snapshot.final:
+        problem = {
+            Stage.UNKNOWN: "the registry does not know this run",
+            Stage.OPEN: f"the run is not final: {snapshot.standing.rounds} rounds are anchored",
+            Stage.FINAL: f"the run was finalised in block {snapshot.standing.finalised_at}, which has not settled",
+            Stage.REVOKED: "the run has no final model",
+        }[snapshot.standing.stage]
+        raise CannotTell(Check.FINAL, problem, remedy="Try again once it has finished and its block has settled.")

@@ -4,15 +4,14 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 
+from fedchain.context import Context
 from fedchain.protocol.checks import Broken, CannotTell, Check
 from fedchain.protocol.run import Run, RunRef
 from fedchain.protocol.weights import Weights, model_hash
 from fedchain.provenance.checklist import Checklist, Judgement, caveats
-from fedchain.provenance.convictions import conviction
-from fedchain.provenance.settlement import Settlement
-from fedchain.provenance.verdicts import Snapshot, check_standing, check_trust, take_snapshot
+from fedchain.provenance.settlement import check_disputes
+from fedchain.provenance.verdicts import Snapshot, check_final, check_trust, check_unrevoked, take_snapshot
 from fedchain.storage import model_folder
-from fedchain.storage.nodes import Access
 
 CHECKS = (
     Check.MANIFEST,
@@ -37,30 +36,35 @@ class VerifiedModel:
     judgement: Judgement
 
 
-def verify(folder: Path, access: Access, named: RunRef | None = None, accept: Iterable[str] = ()) -> Judgement:
-    return _examine(folder, access, named, accept)[0]
+def verify(folder: Path, context: Context, named: RunRef | None = None, accept: Iterable[str] = ()) -> Judgement:
+    return _examine(folder, context, named, accept)[0]
 
 
-def load_verified(folder: Path, access: Access, named: RunRef | None = None) -> VerifiedModel:
+def load_verified(folder: Path, context: Context, named: RunRef | None = None) -> VerifiedModel:
     """Raises `Broken` or `CannotTell` unless every check holds."""
-    judgement, model = _examine(folder, access, named, ())
+    judgement, model = _examine(folder, context, named, ())
     judgement.require()
     assert model is not None
     return model
 
 
-def check_model(checklist: Checklist, run: Run, found: str, access: Access, accept: Iterable[str] = ()) -> None:
+def check_model(checklist: Checklist, run: Run, found: str, context: Context, accept: Iterable[str] = ()) -> None:
     """The checks that ask the chain, for weights whose model hash is `found`."""
-    if convicted := conviction(access.home, run):
+    if convicted := context.home.conviction(run.id).read():
         checklist.note(convicted.finding())
-    if snapshot := take_snapshot(checklist, access, run):
-        check_standing(checklist, run, snapshot, Settlement(access.home, accept))
+    if snapshot := take_snapshot(checklist, context, run):
+        with checklist.checking(Check.REVOCATION):
+            check_unrevoked(snapshot)
+        with checklist.checking(Check.FINAL):
+            check_final(snapshot)
+        with checklist.checking(Check.DISPUTES):
+            check_disputes(context.home, run, snapshot, accept)
         with checklist.checking(Check.WEIGHTS):
             _check_weights(snapshot, found)
 
 
 def _examine(
-    folder: Path, access: Access, named: RunRef | None, accept: Iterable[str]
+    folder: Path, context: Context, named: RunRef | None, accept: Iterable[str]
 ) -> tuple[Judgement, VerifiedModel | None]:
     checklist = Checklist(CHECKS)
     run = files = weights = found = None
@@ -68,7 +72,7 @@ def _examine(
         run = model_folder.read_run(folder)
     if run:
         with checklist.checking(Check.TRUST):
-            check_trust(access.home, run.ref, named)
+            check_trust(context.home, run.ref, named)
         if checklist.passed(Check.TRUST):
             with checklist.checking(Check.FILES):
                 files = model_folder.read_files(folder, run)
@@ -79,7 +83,7 @@ def _examine(
             checklist.note(finding)
         else:
             found = model_hash(run.manifest.tensors, weights)
-            check_model(checklist, run, found, access, accept)
+            check_model(checklist, run, found, context, accept)
 
     claimed = str(run.ref) if run else None
     judgement = Judgement(checklist.finding(), checklist.results, claimed, found, caveats(run))

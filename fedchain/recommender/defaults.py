@@ -5,8 +5,8 @@ from dataclasses import dataclass, replace
 
 from fedchain.federation.grouping import plan_groups
 from fedchain.federation.settings import Recipe, Settings
-from fedchain.recommender.baskets import Baskets
-from fedchain.recommender.design import Config
+from fedchain.recommender.model.baskets import Baskets
+from fedchain.recommender.model.spec import Config
 
 PASSES = 13
 """Over the data, where `MOST_EXAMPLES` allows. Large baskets get a few more, as each pass sees a part of them."""

@@ -5,8 +5,8 @@ from dataclasses import replace
 
 from fedchain.errors import InputError
 from fedchain.progress import notices
-from fedchain.recommender.attributes import Bags
-from fedchain.recommender.traits import traits_of
+from fedchain.recommender.arrays import Bags
+from fedchain.recommender.content.traits import traits_of
 from fedchain.tables import Attributes, Columns, Interactions, Source, read_attributes, read_interactions, read_item_map
 from fedchain.tables.columns import fold
 from fedchain.tables.sources import path_of

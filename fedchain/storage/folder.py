@@ -5,10 +5,12 @@ obstore can do this too, but it follows links, and each of its calls costs sever
 
 import logging
 import os
-import secrets
 import stat
+from contextlib import suppress
 from functools import lru_cache
 from pathlib import Path
+
+from fedchain.files import drafting
 
 _READING = os.O_RDONLY | getattr(os, "O_BINARY", 0) | getattr(os, "O_NOFOLLOW", 0) | getattr(os, "O_NONBLOCK", 0)
 
@@ -32,21 +34,14 @@ class Folder:
             return None
 
     def put(self, key: str, data: bytes) -> None:
-        parts = _parts(key)
-        path = "/".join((self._root, *parts))
-        draft = f"{path}#{secrets.token_hex(8)}"
-        try:
-            file = open(draft, "xb")  # noqa: SIM115 - closed below
-        except FileNotFoundError:
-            self._make_parents(parts)
-            file = open(draft, "xb")  # noqa: SIM115
-        try:
-            with file:
-                file.write(data)
-            os.replace(draft, path)
-        except BaseException:
-            Path(draft).unlink(missing_ok=True)
-            raise
+        folder = self._root
+        *parents, name = _parts(key)
+        for parent in parents:
+            if not os.path.isdir(folder := f"{folder}/{parent}"):
+                with suppress(FileExistsError):
+                    os.mkdir(folder)
+        with drafting(f"{folder}/{name}") as draft, open(draft, "xb") as file:
+            file.write(data)
 
     def folders(self) -> list[str]:
         with os.scandir(self._root) as entries:
@@ -65,12 +60,6 @@ class Folder:
         with open(os.open(path, _READING), "rb") as file:
             found = os.fstat(file.fileno())  # Its writer may have replaced it since.
             return file.read(found.st_size) if stat.S_ISREG(found.st_mode) and found.st_size <= limit else None
-
-    def _make_parents(self, parts: list[str]) -> None:
-        path = Path(self._root)
-        for parent in parts[:-1]:
-            path /= parent
-            path.mkdir(exist_ok=True)
 
 
 def _parts(key: str) -> list[str]:

@@ -2,22 +2,59 @@
 
 import os
 from collections.abc import Sequence
+from dataclasses import dataclass
 from pathlib import Path
-from typing import TypeVar
+from typing import Generic, TypeVar
 
 import msgspec
 
 from fedchain.errors import InputError
 from fedchain.files import StrPath, write_private
+from fedchain.ledger.node import Node
+from fedchain.protocol.checks import Broken, Check
 from fedchain.protocol.encoding import Malformed, from_hex, to_hex
 from fedchain.protocol.manifest import MANIFEST_FILE
-from fedchain.protocol.messages import M, Signed, authentic, parse, sign
+from fedchain.protocol.messages import Dispute, M, Signed, authentic, parse, sign
 from fedchain.protocol.run import Run
 from fedchain.protocol.signing import Signer
 from fedchain.storage.journal import Journal
 from fedchain.storage.keys import create_key, read_key
 
 T = TypeVar("T")
+
+
+@dataclass(frozen=True)
+class Conviction:
+    """The first proof that this user saw of a run being broken."""
+
+    check: Check
+    problem: str
+    round: int | None
+    party: str | None
+    evidence: str
+
+    def finding(self) -> Broken:
+        problem = f"this home has found before that {self.problem}"
+        return Broken(self.check, problem, round=self.round, party=self.party)
+
+
+class Note(Generic[T]):
+    """One value that a home remembers, as a JSON file."""
+
+    def __init__(self, home: "Home", name: str, kind: type[T]) -> None:
+        self._home, self._file, self._kind = home, home.path / f"{name}.json", kind
+
+    def read(self) -> T | None:
+        try:
+            return msgspec.json.decode(self._file.read_bytes(), type=self._kind)
+        except FileNotFoundError:
+            return None
+        except msgspec.DecodeError as error:
+            raise _damaged(self._file) from error
+
+    def write(self, value: T) -> None:
+        self._home.create()
+        write_private(self._file, msgspec.json.encode(value))
 
 
 class Home:
@@ -39,17 +76,30 @@ class Home:
         if not self.path.exists() or not any(self.path.iterdir()):
             write_private(self.path / ".gitignore", b"*\n")
 
-    def recall(self, name: str, kind: type[T]) -> T | None:
-        try:
-            return msgspec.json.decode((self.path / f"{name}.json").read_bytes(), type=kind)
-        except FileNotFoundError:
-            return None
-        except msgspec.DecodeError as error:
-            raise self._damaged(f"{name}.json") from error
+    def current_node(self) -> Note[Node]:
+        """The node on which new runs are opened."""
+        return Note(self, "nodes/current", Node)
 
-    def remember(self, name: str, value: object) -> None:
-        self.create()
-        write_private(self.path / f"{name}.json", msgspec.json.encode(value))
+    def node_of(self, chain: int, registry: str) -> Note[Node]:
+        return Note(self, f"nodes/{chain}-{registry}", Node)
+
+    def registry_on(self, chain: int) -> Note[str]:
+        """The address of the registry that was last used on a chain."""
+        return Note(self, f"nodes/{chain}-registry", str)
+
+    def store_url(self, run_id: str) -> Note[str]:
+        return Note(self, f"runs/{run_id}/store", str)
+
+    def data_fingerprint(self, run_id: str) -> Note[str]:
+        """Of a simulated run's data, so that it is resumed on the same."""
+        return Note(self, f"runs/{run_id}/data", str)
+
+    def conviction(self, run_id: str) -> Note[Conviction]:
+        return Note(self, f"runs/{run_id}/broken", Conviction)
+
+    def settled_dispute(self, run_id: str, address: str) -> Note[tuple[str, str, Dispute]]:
+        """The head and model hash for which a party's dispute was refuted or accepted, and that dispute."""
+        return Note(self, f"runs/{run_id}/settled/{address}", tuple[str, str, Dispute])
 
     def account(self) -> Signer:
         self.create()
@@ -59,9 +109,15 @@ class Home:
     def trust(self, run: Run, simulated: Sequence[Signer] = ()) -> None:
         """Add a run that this user opened or joined, with the keys of the terminals that it simulates."""
         if simulated:
-            self.remember(f"runs/{run.id}/keys", [to_hex(signer.secret) for signer in simulated])
+            self._simulated_keys(run.id).write([to_hex(signer.secret) for signer in simulated])
         self.create()
         write_private(self._run_folder(run.id) / MANIFEST_FILE, run.data)
+
+    def join(self, run: Run, store_url: str) -> None:
+        """Trust a run among separate parties, and remember its store."""
+        self.store_url(run.id).write(store_url)
+        if self.trusted(run.id) is None:
+            self.trust(run)
 
     def trusted(self, run_id: str) -> Run | None:
         try:
@@ -71,7 +127,7 @@ class Home:
         except Malformed:
             run = None
         if run is None or run.id != run_id:
-            raise self._damaged(f"runs/{run_id}/{MANIFEST_FILE}")
+            raise _damaged(self._run_folder(run_id) / MANIFEST_FILE)
         return run
 
     def run_ids(self) -> list[str]:
@@ -80,10 +136,10 @@ class Home:
         return [path.parent.name for path in sorted(manifests, key=lambda path: path.stat().st_mtime_ns)]
 
     def simulated_signers(self, run_id: str) -> list[Signer]:
-        return [Signer(from_hex(secret)) for secret in self.recall(f"runs/{run_id}/keys", list[str]) or ()]
+        return [Signer(from_hex(secret)) for secret in self._simulated_keys(run_id).read() or ()]
 
-    def journal(self, run: Run, role: str) -> Journal:
-        return Journal(self._run_folder(run.id) / f"{role}.sqlite", durable=not run.manifest.simulated)
+    def journal(self, run: Run, role: str, outage: float = 0) -> Journal:
+        return Journal(self._run_folder(run.id) / f"{role}.sqlite", durable=not run.manifest.simulated, outage=outage)
 
     def sign_once(self, run: Run, signer: Signer, message: M) -> Signed[M]:
         """Sign a statement and save it. If the signer has made one of this kind, that one is returned."""
@@ -99,7 +155,7 @@ class Home:
             address = path.stem.partition("-")[2]
             signed = authentic(run.ref, kind, path.read_bytes(), address)
             if signed is None:
-                raise self._damaged(str(path.relative_to(self.path)))
+                raise _damaged(path)
             found[address] = signed
         return found
 
@@ -109,5 +165,9 @@ class Home:
     def _run_folder(self, run_id: str) -> Path:
         return self.path / "runs" / run_id
 
-    def _damaged(self, name: str) -> InputError:
-        return InputError(f"{self.path / name} is damaged. Restore it from a backup of the home.")
+    def _simulated_keys(self, run_id: str) -> Note[list[str]]:
+        return Note(self, f"runs/{run_id}/keys", list[str])
+
+
+def _damaged(file: Path) -> InputError:
+    return InputError(f"{file} is damaged. Restore it from a backup of the home.")

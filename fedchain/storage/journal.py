@@ -11,17 +11,18 @@ from filelock import FileLock, Timeout
 
 from fedchain.errors import InputError
 from fedchain.files import unwritable
+from fedchain.waiting import Client, retried
 
 _UPSERT = "INSERT INTO notes VALUES (?, ?) ON CONFLICT DO UPDATE SET value = excluded.value"
 
 
-class Journal:
+class Journal(Client):
     """Named byte strings in SQLite. A `save` happens whole or not at all."""
 
-    def __init__(self, path: Path, *, durable: bool) -> None:
+    def __init__(self, path: Path, *, durable: bool, outage: float = 0) -> None:
         """Unless `durable`, saves outlive a killed process, but the file may not outlive a power cut."""
         self._path = path
-        self._durable = durable
+        self._durable, self.outage = durable, outage
         self._threads = threading.RLock()
         self._forks: AbstractContextManager[object] | None = None
         self._holder = FileLock(path.with_suffix(".lock"), timeout=0, thread_local=False)
@@ -52,6 +53,7 @@ class Journal:
             row = sql.execute("SELECT value FROM notes WHERE name = ?", (name,)).fetchone()
         return None if row is None else bytes(row[0])
 
+    @retried
     def save(self, changes: Mapping[str, bytes | memoryview | None], *, erase: bool = False) -> None:
         """Make all the changes in one write. None drops a note. `erase` also clears old values from the log."""
         with self._using() as sql:

@@ -1,13 +1,12 @@
 """The model folder: a manifest, the weights and the pinned files, and nothing else."""
 
 import os
-import shutil
 import stat
 from collections.abc import Mapping
 from pathlib import Path
 
 from fedchain.errors import InputError
-from fedchain.files import unwritable
+from fedchain.files import drafting, unwritable, write_durably
 from fedchain.protocol import limits
 from fedchain.protocol.checks import Broken, Check
 from fedchain.protocol.encoding import Malformed, sha256
@@ -22,17 +21,12 @@ def write_model(folder: Path, run: Run, weights: Weights, files: Mapping[str, by
     """The folder appears whole or not at all. One that is there already is left for `verify` to judge."""
     if folder.exists():
         return
-    draft = folder.with_name(f".{folder.name}-draft")
     contents = {MANIFEST_FILE: run.data, WEIGHTS_FILE: encode_weights(run.manifest.tensors, weights), **files}
     try:
-        shutil.rmtree(draft, ignore_errors=True)
-        draft.mkdir(parents=True)
-        for name, data in contents.items():
-            with (draft / name).open("wb") as file:
-                file.write(data)
-                file.flush()
-                os.fsync(file.fileno())
-        draft.rename(folder)
+        with drafting(folder) as draft:
+            Path(draft).mkdir(parents=True)
+            for name, data in contents.items():
+                write_durably(Path(draft, name), data)
     except OSError as error:
         raise unwritable(folder, error.strerror) from error
 

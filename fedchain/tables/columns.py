@@ -118,8 +118,8 @@ def find_column(names: Sequence[str], choice: str | None, spellings: Spellings, 
         found = [i for i, name in enumerate(names) if name == choice]
         found = found or [i for i, name in enumerate(names) if fold(name) == fold(choice) != ""]
     if len(found) > 1:
-        rivals = " and ".join(f"{names[i]!r} (column {i + 1})" for i in found)
-        raise InputError(f"{rivals} fit equally well; choose one with {flag}, by name or position")
+        candidates = " and ".join(f"{names[i]!r} (column {i + 1})" for i in found)
+        raise InputError(f"{candidates} fit equally well; choose one with {flag}, by name or position")
     if choice is not None and not found:
         raise InputError(f"there is no column {choice!r} {among(names)}; correct {flag}")
     return found[0] if found else None

@@ -73,17 +73,17 @@ def _delimiter(db: Database, sample: Path, lines: list[str], pattern: str, given
     sample.write_text(text, encoding="utf-8", newline="")
     delimiter = _sniff(db, sample, "Delimiter")
     if not header and delimiter != "\t":
-        _refuse_rivals(text, delimiter)
+        _refuse_others(text, delimiter)
     return delimiter
 
 
-def _refuse_rivals(text: str, delimiter: str) -> None:
+def _refuse_others(text: str, delimiter: str) -> None:
     """The sniffer picks one of two delimiters that both fit, as in `7;2,5`, without saying so."""
     unquoted = re.sub('"[^"]*"', "", text).splitlines()
-    for rival in _DELIMITERS.replace(delimiter, ""):
-        counts = {line.count(rival) for line in unquoted}
+    for other in _DELIMITERS.replace(delimiter, ""):
+        counts = {line.count(other) for line in unquoted}
         if len(counts) == 1 and counts != {0}:
-            raise InputError(f"{delimiter!r} or {rival!r} may split its lines; give `Columns(delimiter=)` or a header")
+            raise InputError(f"{delimiter!r} or {other!r} may split its lines; give `Columns(delimiter=)` or a header")
 
 
 def _sniff(db: Database, path: Path, what: str, delimiter: str | None = None) -> str:

@@ -2,7 +2,6 @@
 
 import os
 import re
-import secrets
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -12,6 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fedchain.errors import InputError
+from fedchain.files import drafting
 from fedchain.tables.sql import cause, identifier, literal, scratch_database
 
 # Text that a spreadsheet would run, and the signed numbers among it, which are harmless.
@@ -40,18 +40,13 @@ def write_table(path: str | os.PathLike[str], columns: Mapping[str, Sequence[Any
         heading = f"'{name}" if form == "csv" and re.match(_FORMULA, name) else name
         selected.append(f"{cell} AS {identifier(heading)}")
 
-    # Absolute, so that DuckDB cannot take it for a URL or expand a tilde.
-    partial = path.absolute().with_name(f".fedchain-{secrets.token_hex(8)}")
-    with scratch_database() as (db, _):
-        db.register("result", arrays)
-        try:
-            db.execute(f"COPY (SELECT {', '.join(selected)} FROM result) TO {literal(partial)} (FORMAT {form})")
-            partial.replace(path)
-        except (OSError, duckdb.IOException) as error:
-            raise InputError(f"{path}: {cause(error)}; choose a file in a folder you can write to") from error
-        finally:
-            if partial.exists():
-                partial.unlink()
+    try:
+        # Absolute, so that DuckDB cannot take it for a URL or expand a tilde.
+        with scratch_database() as (db, _), drafting(path.absolute()) as draft:
+            db.register("result", arrays)
+            db.execute(f"COPY (SELECT {', '.join(selected)} FROM result) TO {literal(draft)} (FORMAT {form})")
+    except (OSError, duckdb.IOException) as error:
+        raise InputError(f"{path}: {cause(error)}; choose a file in a folder you can write to") from error
 
 
 def _as_array(column: Sequence[Any] | NDArray[Any]) -> NDArray[Any]:

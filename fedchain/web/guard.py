@@ -5,11 +5,14 @@ import ipaddress
 from urllib.parse import urlsplit
 
 from starlette.datastructures import Headers
+from starlette.exceptions import HTTPException
 from starlette.responses import JSONResponse
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 MOST_BODY_BYTES = 256 * 1024
 MOST_URL_BYTES = 4096
+MOST_BRACKETS = 10_000
+"""web3's imports lift Python's recursion limit so far that deeper JSON would overflow the stack and end the process."""
 PAGE_FILES = {"/": "try.html", "/try.js": "try.js", "/try.css": "try.css", "/style.css": "style.css"}
 """They hold no data, and a person needs them to enter the token."""
 
@@ -44,8 +47,18 @@ class Guard:
                 message["headers"] = [*message["headers"], *self._headers]
             await send(message)
 
+        brackets = 0
+
+        async def counted() -> Message:
+            nonlocal brackets
+            message = await receive()
+            brackets += sum(map(message.get("body", b"").count, b"[{"))
+            if brackets > MOST_BRACKETS:
+                raise HTTPException(400, f"A body may have {MOST_BRACKETS} brackets. Send the latest purchases only.")
+            return message
+
         fault = self._fault(scope) if scope["type"] == "http" else None
-        await (refusal(*fault, self._model_hash) if fault else self._app)(scope, receive, stamped)
+        await (refusal(*fault, self._model_hash) if fault else self._app)(scope, counted, stamped)
 
     def _fault(self, scope: Scope) -> tuple[int, str] | None:
         headers = Headers(scope=scope)

@@ -9,29 +9,26 @@ from datetime import UTC, datetime
 from importlib.metadata import version
 from itertools import groupby
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Unpack
 
 from jinja2 import ChoiceLoader, Environment, PackageLoader, StrictUndefined
 
-from fedchain.api.checking import reporting
+from fedchain.context import Context, Options
 from fedchain.errors import InputError, Unavailable, as_flags
 from fedchain.files import StrPath, write_private
 from fedchain.ledger.standing import Anchored
-from fedchain.progress import Progress, Status, silent, size_text
-from fedchain.protocol.replay import State
-from fedchain.protocol.run import Run, RunRef
+from fedchain.progress import Status, size_text
+from fedchain.protocol.run import RunRef
 from fedchain.provenance import history
-from fedchain.provenance.audit import Audit, Auditor
+from fedchain.provenance.audit import Audit, audit
 from fedchain.provenance.turns import Round
-from fedchain.storage.home import Home
 from fedchain.storage.model_folder import refuse_inside_model
-from fedchain.storage.nodes import Access
 from fedchain.storage.store import Store
 from fedchain.web import plain_words
 from fedchain.web.chart import LEGEND, participation_chart
 
 if TYPE_CHECKING:
-    from fedchain.recommender.evaluation import Evaluation
+    from fedchain.recommender.evaluation.metrics import Evaluation
 
 _MARK = b'<meta name="generator" content="fedchain'
 
@@ -52,23 +49,14 @@ def report(
     evaluation: Evaluation | StrPath | None = None,
     run: str | None = None,
     accept_disputes: Iterable[str] = (),
-    home: StrPath | None = None,
-    rpc: str | None = None,
-    confirmations: int | None = None,
-    progress: Progress = silent,
+    **options: Unpack[Options],
 ) -> Audit:
-    """Audit a store, and write the page whatever the verdict. Only an earlier report is ever replaced."""
+    """Audit a store as `audit` does, and write the page to `output`, with the figures of `evaluation` if given."""
     _require_replaceable(Path(output))
     measured = None if evaluation is None else _read(evaluation)
-    access, rounds, show = Access(Home(home), rpc, confirmations), list[Round](), reporting(progress)
-
-    def note(audited: Run, state: State, round: Round) -> None:
-        rounds.append(round)
-        show(audited, state, round)
-
-    auditor = Auditor(access, note, accept_disputes)
-    audit = auditor.audit(Store(store), RunRef.named(run))
-    progress(Status("Writing"))
+    context, rounds = Context(**options), list[Round]()
+    audited = audit(Store(store), context, RunRef.named(run), accept_disputes, rounds.append)
+    context.progress(Status("Writing"))
     pages = Environment(
         loader=ChoiceLoader([PackageLoader("fedchain.web", folder) for folder in ("templates", "static")]),
         autoescape=True,
@@ -78,31 +66,31 @@ def report(
     )
     pages.filters |= {"grouped": "{:,}".format, "size": size_text, "as_flags": as_flags}
     page = pages.get_template("report.html").render(
-        audit=audit,
+        audit=audited,
         words=plain_words,
         evaluation=measured,
         made=datetime.now(UTC),
         version=version("fedchain"),
-        **_details(auditor, audit, rounds, access),
+        **_details(audited, rounds, context),
     )
     write_private(Path(output), page.encode())
-    return audit
+    return audited
 
 
-def _details(auditor: Auditor, audit: Audit, rounds: list[Round], access: Access) -> dict[str, Any]:
+def _details(audited: Audit, rounds: list[Round], context: Context) -> dict[str, Any]:
     """Nothing is shown of a run that the auditor does not trust, and nothing of a chain that did not answer."""
-    if auditor.store is None or not audit.turns:
+    if audited.replayed is None:
         return {"run": None}
-    run, told, gas = auditor.store.run, None, None
-    if snapshot := auditor.snapshot:
+    run, told, gas = audited.replayed.store.run, None, None
+    if snapshot := audited.replayed.snapshot:
         with suppress(Unavailable):
-            told = history.describe(run, snapshot, access)
+            told = history.describe(run, snapshot, context)
             if told.rounds is not None and told.opening_transaction:
                 sent = {told.opening_transaction, told.final_transaction, *(a.transaction for a in told.rounds)}
                 gas = sum(map(snapshot.registry.chain.gas_used, filter(None, sent)))
 
     anchors, replays = dict(enumerate(told.rounds or () if told else (), 1)), dict(enumerate(rounds, 1))
-    missed = [turns.drawn - turns.counted for turns in audit.turns]
+    missed = [turns.drawn - turns.counted for turns in audited.turns]
     last = max(len(anchors), len(replays))
     rows = (Row(number, anchors.get(number), replays.get(number)) for number in range(1, last + 1))
     batches = groupby(rows, lambda row: row.anchored.transaction if row.anchored else (row.number - 1) // 100)
@@ -113,7 +101,7 @@ def _details(auditor: Auditor, audit: Audit, rounds: list[Round], access: Access
         "gas": gas,
         "votes": sum(len(round.voters) for round in rounds),
         "vote_bytes": sum(round.vote_bytes for round in rounds),
-        "chart": participation_chart(rounds, len(audit.turns)) if rounds else None,
+        "chart": participation_chart(rounds, len(audited.turns)) if rounds else None,
         "legend": LEGEND,
         "most_missed": sorted(filter(missed.__getitem__, range(len(missed))), key=lambda t: -missed[t])[:10],
         "last_round": last,
@@ -122,7 +110,7 @@ def _details(auditor: Auditor, audit: Audit, rounds: list[Round], access: Access
 
 
 def _read(evaluation: Evaluation | StrPath) -> Evaluation:
-    from fedchain.recommender.evaluation import Evaluation  # It brings torch, which an audit does without.
+    from fedchain.recommender.evaluation.metrics import Evaluation  # It brings torch, which an audit does without.
 
     return evaluation if isinstance(evaluation, Evaluation) else Evaluation.read(evaluation)
 

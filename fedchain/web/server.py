@@ -6,31 +6,23 @@ import socket
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Unpack
 
 import torch
 
+from fedchain.context import Context, Options
 from fedchain.errors import InputError
 from fedchain.files import StrPath
+from fedchain.protocol.run import RunRef
 from fedchain.provenance.history import describe
 from fedchain.provenance.verdicts import Snapshot
-from fedchain.recommender import attributes
-from fedchain.recommender.content import Encoders
+from fedchain.provenance.verify import load_verified
+from fedchain.recommender.content import attributes
+from fedchain.recommender.content.features import Encoders
 from fedchain.recommender.reading import read_items
-from fedchain.recommender.serving import Recommender
-from fedchain.storage.home import Home
-from fedchain.storage.nodes import Access
+from fedchain.recommender.serving.recommender import Recommender
 from fedchain.tables import Columns, Source
 from fedchain.web.watch import Watch
-
-try:
-    import uvicorn
-
-    from fedchain.web.guard import is_loopback
-    from fedchain.web.service import Shop, create_app
-except ModuleNotFoundError as error:
-    raise InputError(
-        f'{error.name} is not installed. Install fedchain with its extra: pip install ".[serve]".'
-    ) from error
 
 SHORTEST_TOKEN = 16
 
@@ -57,16 +49,26 @@ def serve(
     check_every: float = 15,
     outage: float = 900,
     run: str | None = None,
-    home: StrPath | None = None,
-    rpc: str | None = None,
-    confirmations: int | None = None,
     on_ready: Callable[[Listening], None] | None = None,
+    **options: Unpack[Options],
 ) -> None:
     """Verify a model, and serve it until interrupted.
 
-    The chain is asked again every `check_every` seconds, and may be out of reach for `outage` seconds.
-    `items` gives titles and pictures to show.
+    Args:
+        history: Purchases, to serve their customers by id. `customers` has their attributes.
+        items: Titles and pictures to show. `new_items` are offered too, as by `Recommender.with_new_items`.
+        host: Where to listen, at `port`. Any but loopback needs a `token`, which clients send as a bearer token.
+        check_every: Seconds between two checks of the chain, which may be out of reach for `outage` seconds.
+        on_ready: Is given the URL once the service listens.
     """
+    try:
+        import uvicorn
+
+        from fedchain.web.guard import is_loopback
+        from fedchain.web.service import Shop, create_app
+    except ModuleNotFoundError as error:
+        remedy = 'Install fedchain with its extra: pip install ".[serve]".'
+        raise InputError(f"{error.name} is not installed. {remedy}") from error
     if not token and not is_loopback(host):
         raise InputError(f"Serving on {host} would show customers' recommendations to the network. Set FEDCHAIN_TOKEN.")
     if token and not (len(token) >= SHORTEST_TOKEN and token.isascii() and token.isprintable()):
@@ -76,8 +78,8 @@ def serve(
     if not (0 < check_every <= 86_400 and 1 <= outage < math.inf):
         raise InputError("`check_every=` must be above 0 and at most a day, and `outage=` at least 1, both in seconds.")
 
-    access, columns = Access(Home(home), rpc, confirmations), columns or Columns()
-    recommender = Recommender.load(model, run=run, home=home, rpc=rpc, confirmations=confirmations)
+    context, columns = Context(**options), columns or Columns()
+    recommender = Recommender(load_verified(Path(model), context, RunRef.named(run)))
     if new_items is not None:
         recommender = recommender.with_new_items(new_items, columns=columns, encoders=encoders)
     titles, pictures = dict(recommender.titles), dict[str, Path]()
@@ -90,9 +92,9 @@ def serve(
         else recommender.bind(history, customers=customers, columns=columns)
     )
     pinned, verification = recommender.run, recommender.verification
-    provenance = describe(pinned, Snapshot.of(access.registry_of(pinned.ref), pinned), access)
+    provenance = describe(pinned, Snapshot.of(context.registry_of(pinned.ref), pinned), context)
 
-    watch = Watch(pinned, str(verification.model_hash), access, check_every, outage)
+    watch = Watch(pinned, str(verification.model_hash), context, check_every, outage)
     watch.check()  # Reading the tables may have taken a while.
     with _listen(host, port) as listener, watch:
         app = create_app(Shop(recommender, provenance, known, titles, pictures), watch, token)

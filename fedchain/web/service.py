@@ -18,9 +18,9 @@ from starlette.exceptions import HTTPException
 
 from fedchain.errors import InputError
 from fedchain.provenance.history import RunHistory
-from fedchain.recommender.pictures import open_picture
-from fedchain.recommender.results import Recommendation
-from fedchain.recommender.serving import Customers, Recommender
+from fedchain.recommender.content.pictures import open_picture
+from fedchain.recommender.serving.recommender import Customers, Recommender
+from fedchain.recommender.serving.results import Recommendation
 from fedchain.tables import clean_id
 from fedchain.web import schema
 from fedchain.web.guard import PAGE_FILES, Guard, refusal

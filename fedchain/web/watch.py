@@ -6,12 +6,12 @@ import time
 from dataclasses import dataclass
 from typing import Literal, Self
 
+from fedchain.context import Context
 from fedchain.errors import as_flags
 from fedchain.protocol.checks import CannotTell, Check
 from fedchain.protocol.run import Run
 from fedchain.provenance.checklist import Checklist
 from fedchain.provenance.verify import CHECKS, check_model
-from fedchain.storage.nodes import Access
 
 log = logging.getLogger("fedchain")
 
@@ -28,8 +28,8 @@ class Health:
 class Watch:
     """It fails closed: serving needs a recent "holds", so a check that hangs or dies stops it too."""
 
-    def __init__(self, run: Run, model_hash: str, access: Access, every: float, outage: float) -> None:
-        self._run, self._model_hash, self._access = run, model_hash, access
+    def __init__(self, run: Run, model_hash: str, context: Context, every: float, outage: float) -> None:
+        self._run, self._model_hash, self._context = run, model_hash, context
         self._every, self._outage = every, outage
         self._held_at = time.monotonic()
         self._refusal: str | None = None
@@ -53,7 +53,7 @@ class Watch:
 
     def check(self) -> None:
         began, checklist = time.monotonic(), Checklist(_ASKED)
-        check_model(checklist, self._run, self._model_hash, self._access)
+        check_model(checklist, self._run, self._model_hash, self._context)
         finding, before = checklist.finding(), (self._refusal, self._silence)
         if finding is None:
             self._held_at, self._refusal, self._silence = began, None, None

@@ -109,27 +109,25 @@ def test_judging_works_in_a_later_process_without_torch(shop, command):
     done = python("-X", "importtime", "-m", "fedchain", command, target, "--home", shop.home)
     imported = {line.rpartition("|")[2].strip() for line in done.err.splitlines()}
     assert (done.code, "fedchain.protocol.replay" in imported, "torch" in imported) == (0, True, False)
-    assert not [name for name in imported if name.startswith("py_ecc") and name.endswith("_pairing")]
-
-
-PAIRING = """
-from fedchain.cli.process import own_the_process
-own_the_process()
-from py_ecc.optimized_bn128 import FQ12, G1, G2, double, final_exponentiate, pairing
-from py_ecc.bls12_381.bls12_381_pairing import log_ate_loop_count
-once = pairing(G2, G1)
-print(once != FQ12.one(), final_exponentiate(pairing(G2, double(G1), final_exponentiate=False)) == once * once)
-print(log_ate_loop_count)
-"""
-
-
-def test_what_the_command_imports_late_still_works():
-    assert python("-c", PAIRING).out.split() == ["True", "True", "62"]
 
 
 def test_making_a_key_needs_no_chain_client(tmp_path):
     done = python("-X", "importtime", "-m", "fedchain", "keygen", "--name", "a", "--output", tmp_path / "card")
-    assert (done.code, "coincurve" in done.err, "web3" in done.err) == (0, True, False)
+    assert (done.code, "eth_keys" in done.err, "web3" in done.err) == (0, True, False)
+
+
+def test_the_package_lists_its_names_without_the_extras_and_leaves_the_process_alone():
+    program = """
+import pydoc, sys
+sys.modules.update(dict.fromkeys(["fastapi", "ray", "starlette", "transformers", "uvicorn"]))
+import web3
+limit = sys.getrecursionlimit()
+from fedchain import *
+import fedchain
+shown = pydoc.plain(pydoc.render_doc(fedchain))
+print("train_module" in shown, serve is fedchain.serve, sys.getrecursionlimit() == limit)
+"""
+    assert python("-c", program).out.split() == ["True"] * 3
 
 
 def test_help_imports_nothing_heavy():

@@ -3,13 +3,13 @@
 import pytest
 
 import fedchain
-from fedchain.api.parents import load_parent
+from fedchain.context import Context
 from fedchain.ledger import anchoring
 from fedchain.protocol.messages import Dispute, Reason, sign
 from fedchain.protocol.run import RunRef
+from fedchain.provenance.parents import load_parent
 from fedchain.storage.home import Home
 from fedchain.storage.keys import read_key
-from fedchain.storage.nodes import Access
 from fedchain.storage.run_store import RunStore
 from fedchain.storage.store import Store
 from tests.support import services
@@ -48,7 +48,7 @@ def test_with_no_group_left_all_stop_with_its_name_and_can_resume(tmp_path, anvi
         assert isinstance(stopped, fedchain.Unavailable)
         assert "3 void rounds" in str(stopped)
         assert "shop-1" in str(stopped)
-    stranded = load_parent(federation.run, Access(Home(tmp_path / "successor"), anvil), federation.store)
+    stranded = load_parent(federation.run, Context(tmp_path / "successor", anvil), federation.store)
     assert str(stranded.run.ref) == federation.run
 
     assert all(result.verification for result in federation.play())

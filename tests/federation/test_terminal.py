@@ -1,6 +1,7 @@
 """A terminal against partners and a coordinator that the test plays."""
 
 import json
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -65,13 +66,13 @@ def test_a_terminal_without_its_latest_notes_does_not_sign_or_mask_again(group, 
         terminal.offer_key(state)
     backup = notes.get("0/turn") if home == "restored" else None
     terminals[0].vote(state)
-    before = contents(store.store.folder)
+    before = contents(Path(store.store.url))
     with Journal(tmp_path / "new.sqlite", durable=False) as journal:
         journal.save({"0/turn": backup})
         again = Terminal(store, journal, 0, signers[0], lambda _, weights, __: (np.zeros(weights.size, np.int8), b""))
         again.offer_key(state)
         again.vote(state)
-    assert contents(store.store.folder) == before
+    assert contents(Path(store.store.url)) == before
 
 
 def test_the_coordinator_waits_out_a_forged_vote_and_counts_the_real_one(group):

@@ -5,15 +5,14 @@ import time
 import pytest
 
 import fedchain
-from fedchain.storage.home import Home
-from fedchain.storage.nodes import Access
+from fedchain.context import Context
 
 SENDING = """
 import sys
 from fedchain.storage.home import Home
-from fedchain.storage.nodes import Access
-access = Access(Home(sys.argv[1]))
-sender = access.sender(access.current_chain())
+from fedchain.context import Context
+context = Context(sys.argv[1])
+sender = context.sender(context.current_chain())
 for i in range(int(sys.argv[2])):
     print(sender.send("0x" + "22" * 20, f"0x{sys.argv[3]}{i:04x}")["transactionHash"].hex(), flush=True)
 """
@@ -24,7 +23,7 @@ def sending(home, count, mark):
 
 
 def mined(home, hashes):
-    with Access(Home(home)).current_chain().asking() as w3:
+    with Context(home).current_chain().asking() as w3:
         return [w3.eth.get_transaction_receipt("0x" + line.strip())["status"] for line in hashes]
 
 

@@ -1,4 +1,5 @@
 from dataclasses import replace
+from pathlib import Path
 
 import pytest
 
@@ -43,7 +44,7 @@ def test_the_estimate_covers_the_gas_and_storage_of_a_run(scripted, tmp_path, an
         services.rpc(anvil, "eth_getBlockByNumber", hex(n), False) for n in range(run.standing().opened_at, last + 1)
     )
     gas = sum(int(block["gasUsed"], 16) for block in blocks)
-    stored = sum(path.stat().st_size for path in run.store.store.folder.rglob("*") if path.is_file())
+    stored = sum(path.stat().st_size for path in Path(run.store.store.url).rglob("*") if path.is_file())
     estimate = costs.estimate(run.run)
     assert gas <= estimate.gas <= 1.5 * gas
     assert stored <= estimate.storage_bytes <= 1.5 * stored

@@ -4,14 +4,14 @@ import numpy as np
 import pytest
 
 import fedchain
-from fedchain.api.parents import load_parent
+from fedchain.context import Context
 from fedchain.protocol.evidence import evidence_of
 from fedchain.protocol.messages import Dispute, Reason, Witness, sign
 from fedchain.protocol.signing import Signer
-from fedchain.provenance import statements
+from fedchain.provenance import witnessing
+from fedchain.provenance.parents import load_parent
 from fedchain.storage.home import Home
 from fedchain.storage.model_folder import write_model
-from fedchain.storage.nodes import Access
 from tests.support import services
 from tests.support.commands import cli
 from tests.support.scripted import PARAMETERS, outcome
@@ -165,13 +165,13 @@ def test_a_member_without_funds_is_heard(scripted, tmp_path):
         run = scripted(home=tmp_path / "home").play_out().anchor()
         ref, store = str(run.run.ref), run.store.store.url
 
-        lodged = dispute(run, 3, round=1, reason="left-out", rpc=url)
-        assert not lodged.on_chain
+        filed = dispute(run, 3, round=1, reason="left-out", rpc=url)
+        assert not filed.on_chain
         assert run.audit().unsubmitted_disputes == ["shop-3"]
         with pytest.raises(fedchain.CannotTell, match="not on the chain"):
             fedchain.witness(ref, store=store, home=run.member_home(0), rpc=url)
 
-        assert cli("dispute", ref, "--submit", lodged.file, "--home", run.home.path).code == 0
+        assert cli("dispute", ref, "--submit", filed.file, "--home", run.home.path).code == 0
         assert fedchain.witness(ref, store=store, home=run.member_home(0), rpc=url).signed == 1
         assert outcome(run.finalise().verify()) == ("cannot tell", "disputes", 1)
 
@@ -230,22 +230,22 @@ def test_a_home_that_has_seen_a_run_broken_neither_witnesses_nor_continues_it(sc
     rewind()
     assert run.finish().audit(), "the store has been put right since"
     with pytest.raises(fedchain.Broken, match="has found before"):
-        statements.witness(run.home, run.store, run.signers, run.state)
+        witnessing.witness(run.home, run.store, run.signers, run.state)
     with pytest.raises(fedchain.Broken, match="has found before"):
-        load_parent(run.store.store.url, Access(run.home))
+        load_parent(run.store.store.url, Context(run.home.path))
 
 
 def test_nobody_witnesses_an_unfinished_run(scripted):
     run = scripted().play()
     with pytest.raises(fedchain.CannotTell, match="nothing to witness"):
-        statements.witness(run.home, run.store, run.signers, run.state)
+        witnessing.witness(run.home, run.store, run.signers, run.state)
 
 
 def test_a_signature_over_another_head_is_not_gathered(scripted):
     run = scripted().play().anchor().play_out()
-    statements.witness(run.home, run.store, run.signers, run.state)
-    assert statements.witness_signatures(run.store, run.standing()) == {}
-    assert len(statements.witness_signatures(run.store, run.anchor().standing())) == 10
+    witnessing.witness(run.home, run.store, run.signers, run.state)
+    assert witnessing.witness_signatures(run.store, run.standing()) == {}
+    assert len(witnessing.witness_signatures(run.store, run.anchor().standing())) == 10
 
 
 def test_an_audit_does_not_settle_a_dispute_of_a_round_that_it_has_not_seen(scripted):

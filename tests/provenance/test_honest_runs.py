@@ -4,6 +4,7 @@ import gc
 import random
 import sys
 import tracemalloc
+from pathlib import Path
 
 import pytest
 
@@ -51,7 +52,7 @@ def test_a_run_with_absences_holds_and_an_independent_verifier_agrees(scripted, 
         sum(t in signed.message.voters for signed in run.records) for t in range(settings["terminals"])
     ]
 
-    slow = reference.replay_store(run.store.store.folder)
+    slow = reference.replay_store(Path(run.store.store.url))
     assert (slow.run_id, slow.head, slow.model) == (run.run.id, run.standing().head, report.model_hash)
     assert (slow.weights, slow.cohorts) == (run.state.weights.tolist(), cohorts)
 
@@ -66,7 +67,7 @@ def mutations(data, chance):
 @pytest.mark.parametrize("votes", ["masked", "open"])
 def test_no_mutation_of_a_store_holds_or_crashes(scripted, votes):
     run, chance = scripted(terminals=3, rounds=2, votes=votes).finish(), random.Random(0)
-    paths = sorted(path for path in run.store.store.folder.rglob("*") if path.is_file())
+    paths = sorted(path for path in Path(run.store.store.url).rglob("*") if path.is_file())
     assert len(paths) == (18 if votes == "masked" else 12)
     for path in paths:
         data = path.read_bytes()

@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 import torch
 
-from fedchain.recommender.baskets import Baskets, Windows
-from fedchain.recommender.network import MEMORY, Network
+from fedchain.recommender.model.baskets import Baskets, Windows
+from fedchain.recommender.model.network import MEMORY, Network
 
 
 def random_baskets(seed, rows=400):

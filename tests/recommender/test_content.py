@@ -7,10 +7,10 @@ import pytest
 from PIL import Image
 
 from fedchain import Encoders, InputError
-from fedchain.recommender import pictures
-from fedchain.recommender.content import fit_content
-from fedchain.recommender.tokens import tokens
-from fedchain.recommender.traits import posted_traits, traits_of
+from fedchain.recommender.content import pictures
+from fedchain.recommender.content.features import fit_content
+from fedchain.recommender.content.tokens import tokens
+from fedchain.recommender.content.traits import posted_traits, traits_of
 from fedchain.tables import Attributes
 
 

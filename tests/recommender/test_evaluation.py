@@ -7,9 +7,9 @@ import pytest
 
 import fedchain
 from fedchain import Evaluation, InputError
-from fedchain.recommender import baselines
-from fedchain.recommender.comparison import Trial
-from fedchain.recommender.evaluation import hold_out
+from fedchain.recommender.evaluation import baselines
+from fedchain.recommender.evaluation.comparison import Trial
+from fedchain.recommender.evaluation.metrics import hold_out
 from fedchain.tables import read_interactions
 from tests.support.commands import cli, contents
 
@@ -89,13 +89,13 @@ def test_a_member_measures_its_gain_on_its_own_rows_and_keeps_that_private(descr
         items=described.items, members=cards, store=store, size=800, settings=settings, home=home, rpc=anvil
     ).run
 
-    def attend(i):
+    def take_part(i):
         own = orders[orders.index // 5 % 3 == i]
         options = {"customers": described.customers, "holdout": i == 0, "home": tmp_path / f"home-{i}", "rpc": anvil}
         return fedchain.terminal(run, data=own, out=tmp_path / f"out-{i}", store=store, **options)
 
     with ThreadPoolExecutor(3) as pool:
-        members = pool.map(attend, range(3))
+        members = pool.map(take_part, range(3))
         trained = fedchain.coordinate(run, out=tmp_path / "out", home=home)
         assert {member.model_hash for member in members} == {trained.model_hash}
     (file,) = tmp_path.rglob("evaluation.json")

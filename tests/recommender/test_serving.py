@@ -48,7 +48,7 @@ def test_lists_and_new_only_shorten_the_answer(described):
     assert items(recommend(["tea-1"], allow=["tea-1", "tea-2", "tea-3"], deny="tea-3", new_only=True)) == ["tea-2"]
     assert items(recommend(["tea-1"], allow=[])) == []
     assert len(recommend(["tea-1"], k=1000, deny=["nonsense"])) == len(described.model.catalogue)
-    with pytest.raises(InputError, match="-k must be at least 1"):
+    with pytest.raises(InputError, match="`k=` must be at least 1"):
         recommend([], k=0)
 
 

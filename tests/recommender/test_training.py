@@ -10,18 +10,18 @@ import torch
 
 import fedchain
 from fedchain import Columns, Encoders, InputError, Settings
-from fedchain.api.parents import load_parent
 from fedchain.api.recommenders import prepare, read_tables
+from fedchain.context import Context
 from fedchain.federation.settings import Recipe
 from fedchain.protocol.encoding import encode
-from fedchain.recommender import baselines, defaults, training
-from fedchain.recommender.baskets import Baskets
-from fedchain.recommender.design import Design, rebuild
-from fedchain.recommender.loss import LocalLoss
-from fedchain.recommender.ranking import Ranker
+from fedchain.provenance.parents import load_parent
+from fedchain.recommender import defaults, shards
+from fedchain.recommender.evaluation import baselines
+from fedchain.recommender.model.baskets import Baskets
+from fedchain.recommender.model.loss import LocalLoss
+from fedchain.recommender.model.ranking import Ranker
+from fedchain.recommender.model.spec import ModelSpec, rebuild
 from fedchain.recommender.toy_shop import AISLES
-from fedchain.storage.home import Home
-from fedchain.storage.nodes import Access
 from tests.support.commands import contents
 
 
@@ -89,23 +89,23 @@ def test_a_long_tail_of_orders_given_as_items_publishes_no_column_about_customer
 
 
 def design_of(simulation):
-    return Design.read(simulation.genesis.files, simulation.genesis.layout)
+    return ModelSpec.read(simulation.genesis.files, simulation.genesis.layout)
 
 
 def test_a_child_with_a_grown_catalogue_starts_where_its_parent_stopped(described, train):
     old = pd.read_csv(described.items).drop(columns="photo")
     grown = pd.concat([old[1:], pd.DataFrame({"sku": ["a", "z"], "title": ["Fine pets", "Fine toys"]})])
-    parent = load_parent(described.path, Access(Home(described.home)))
+    parent = load_parent(described.path, Context(described.home))
     tables = read_tables(described.orders, grown, None, 3, Columns(), Settings())
-    design = design_of(prepare(tables, Encoders(), Settings()))
-    design, child = training.first_network(design, 0, parent)
+    spec = design_of(prepare(tables, Encoders(), Settings()))
+    spec, child = shards.first_network(spec, 0, parent)
 
-    def scores(design, network):
-        history = Baskets(np.zeros(1, np.int32), np.array([design.catalogue.index("pets-1")], np.int32), None)
+    def scores(spec, network):
+        history = Baskets(np.zeros(1, np.int32), np.array([spec.catalogue.index("pets-1")], np.int32), None)
         row = Ranker(network)(history, np.zeros(1, np.int32), None)[0][0]
-        return dict(zip(design.catalogue, row.tolist(), strict=True))
+        return dict(zip(spec.catalogue, row.tolist(), strict=True))
 
-    before, after = scores(*rebuild(parent)), scores(design, child)
+    before, after = scores(*rebuild(parent)), scores(spec, child)
     assert after.pop("a") > after.pop("z") + 1
     assert after == pytest.approx({item: before[item] for item in after}, abs=1e-4)
     trained = train(described.orders, items=grown, parent=described.path)
@@ -118,13 +118,13 @@ def test_a_child_with_a_grown_catalogue_starts_where_its_parent_stopped(describe
 def test_sets_without_times_are_learnt(described):
     tables = read_tables(described.orders, None, None, 3, Columns(time="none"), Settings())
     prepared = prepare(tables, Encoders(), Settings(rounds=50, batch_size=64))
-    design, everything = design_of(prepared), training.Share.of(tables.rows, None)
-    ranker = baselines.pooled(design, everything, prepared.settings, 1, lambda: None)
-    owned = [design.catalogue.index(f"{aisle}-{n}") for aisle in AISLES for n in (0, 1)]
+    spec, everything = design_of(prepared), shards.Shard.of(tables.rows, None)
+    ranker = baselines.pooled(spec, everything, prepared.settings, 1, lambda: None)
+    owned = [spec.catalogue.index(f"{aisle}-{n}") for aisle in AISLES for n in (0, 1)]
     sets = Baskets(np.arange(16, dtype=np.int32) // 2, np.array(owned, np.int32), None)
     best = ranker(sets, np.arange(8, dtype=np.int32), None)[0].argmax(1).tolist()
-    assert not design.config.ordered
-    assert [design.catalogue[item].split("-")[0] for item in best] == list(AISLES)
+    assert not spec.config.ordered
+    assert [spec.catalogue[item].split("-")[0] for item in best] == list(AISLES)
     assert not set(best) & set(owned)
 
 
@@ -135,11 +135,11 @@ def test_the_smallest_data_trains(train):
 
 def test_a_loss_takes_its_randomness_from_its_generator_alone(described):
     tables = read_tables(described.orders, None, described.customers, 3, Columns(), Settings())
-    design, share = (
+    spec, share = (
         design_of(prepare(tables, Encoders(), Settings())),
-        training.shares_of(tables.rows, tables.traits)[0],
+        shards.shards_of(tables.rows, tables.traits)[0],
     )
-    network, loss = design.network(), LocalLoss(design, share.baskets, share.traits, 32)
+    network, loss = spec.network(), LocalLoss(spec, share.baskets, share.traits, 32)
     first, again, other = (loss(network, np.random.default_rng(seed)).item() for seed in (0, 0, 1))
     assert first == again != other
 
@@ -174,40 +174,38 @@ def test_a_terminal_works_and_weighs_in_proportion_to_its_baskets(share):
     assert (recipe.theta / own.theta) ** 2 == pytest.approx(share)
 
 
-def cut_features(design):
-    return replace(
-        design, content=msgspec.structs.replace(design.content, features=design.content.features[:-1])
-    ).files()
+def cut_features(spec):
+    return replace(spec, content=msgspec.structs.replace(spec.content, features=spec.content.features[:-1])).files()
 
 
 @pytest.mark.parametrize(
     "forge",
     [
-        lambda design: replace(design, catalogue=design.catalogue[::-1]).files(),
-        lambda design: replace(design, catalogue=[*design.catalogue, "zz"], titles=None, content=None).files(),
-        lambda design: replace(design, titles=design.titles[1:]).files(),
-        lambda design: replace(design, config=msgspec.structs.replace(design.config, dimensions=512)).files(),
-        lambda design: replace(design, config=msgspec.structs.replace(design.config, trait_buckets=10**9)).files(),
-        lambda design: design.files() | {"content.msgpack": b"\xdd\xff\xff\xff\xff"},
-        lambda design: (
-            design.files() | {"content.msgpack": design.files()["content.msgpack"].replace(b"\xa6tokens", b"\xa4text")}
+        lambda spec: replace(spec, catalogue=spec.catalogue[::-1]).files(),
+        lambda spec: replace(spec, catalogue=[*spec.catalogue, "zz"], titles=None, content=None).files(),
+        lambda spec: replace(spec, titles=spec.titles[1:]).files(),
+        lambda spec: replace(spec, config=msgspec.structs.replace(spec.config, dimensions=512)).files(),
+        lambda spec: replace(spec, config=msgspec.structs.replace(spec.config, trait_buckets=10**9)).files(),
+        lambda spec: spec.files() | {"content.msgpack": b"\xdd\xff\xff\xff\xff"},
+        lambda spec: (
+            spec.files() | {"content.msgpack": spec.files()["content.msgpack"].replace(b"\xa6tokens", b"\xa4text")}
         ),
-        lambda design: {},
+        lambda spec: {},
         cut_features,
     ],
 )
 def test_pinned_files_that_do_not_fit_the_run_are_refused(described, forge):
-    design, layout = described.model.design, described.model.run.manifest.tensors
-    assert Design.read(design.files(), layout) == design
+    spec, layout = described.model.spec, described.model.run.manifest.tensors
+    assert ModelSpec.read(spec.files(), layout) == spec
     with pytest.raises(InputError, match="not a recommender that this fedchain knows"):
-        Design.read(forge(design), layout)
+        ModelSpec.read(forge(spec), layout)
 
 
 @pytest.mark.parametrize("time", [None, "none"])
 def test_the_loss_keeps_every_tensor_on_the_networks_device(described, time):
     """The meta device stands in for a GPU: it refuses to be mixed with the CPU, or to be read."""
     tables = read_tables(described.orders, described.items, described.customers, 3, Columns(time=time), Settings())
-    share = training.Share.of(tables.rows, tables.traits)
-    network = described.model.design.network().to("meta")
-    loss = LocalLoss(described.model.design, share.baskets, share.traits, 64)(network, np.random.default_rng(0))
+    share = shards.Shard.of(tables.rows, tables.traits)
+    network = described.model.spec.network().to("meta")
+    loss = LocalLoss(described.model.spec, share.baskets, share.traits, 64)(network, np.random.default_rng(0))
     assert all(gradient.is_meta for gradient in torch.autograd.grad(loss, list(network.parameters())))

@@ -1,14 +1,16 @@
 """Real terminals and coordinators whose local work is trivial, so that a test needs no torch."""
 
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import numpy as np
 
 import fedchain
-from fedchain.api.parties import attend, open_planned
+from fedchain.api.parties import open_planned
+from fedchain.context import Context
+from fedchain.federation.roles import take_part
 from fedchain.progress import silent
-from fedchain.storage.home import Home
-from fedchain.storage.nodes import Access
+from fedchain.protocol.run import RunRef
 from tests.support.scripted import small_genesis
 
 
@@ -17,9 +19,8 @@ def random_votes(round, weights, memory):
 
 
 def terminal(run, store, home, *, rpc=None, train=random_votes, progress=silent, follow_tally=False):
-    return attend(
-        str(run), store, f"{home}-out", Access(Home(home), rpc), lambda *_: train, progress, None, follow_tally
-    )
+    context = Context(home, rpc, progress=progress)
+    return take_part(RunRef.parse(str(run)), store, Path(f"{home}-out"), context, lambda *_: train, None, follow_tally)
 
 
 class Federation:
@@ -29,10 +30,8 @@ class Federation:
         self.folder, self.rpc, self.store, self.home = folder, rpc, folder / "store", folder / "coordinator"
         self.homes = [folder / f"home-{i}" for i in range(terminals)]
         cards = [fedchain.keygen(f"shop-{i}", folder / f"{i}.card", home=home) for i, home in enumerate(self.homes)]
-        access = Access(Home(self.home), rpc)
-        plan = open_planned(
-            small_genesis(), fedchain.Settings(**settings), cards, (), self.store, access, None, False, None
-        )
+        context = Context(self.home, rpc)
+        plan = open_planned(small_genesis(), fedchain.Settings(**settings), cards, (), self.store, context, False, None)
         self.run = plan.run
 
     def play(self, present=None, *, coordinator_progress=silent, **options):

@@ -4,12 +4,14 @@ Its witnesses sign whatever is anchored, so that no cheat is stopped before the 
 """
 
 from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 from msgspec.structs import replace as edit
 
 import fedchain
-from fedchain.federation.planning import Cast, Genesis, plan_run
+from fedchain.context import Context
+from fedchain.federation.planning import Genesis, Participants, plan_run
 from fedchain.federation.settings import Settings
 from fedchain.protocol import masks
 from fedchain.protocol.encoding import ZERO_HASH, sha256
@@ -22,7 +24,6 @@ from fedchain.protocol.votes import encode_open
 from fedchain.protocol.weights import Tensor, model_hash
 from fedchain.storage.home import Home
 from fedchain.storage.model_folder import write_model
-from fedchain.storage.nodes import Access
 from fedchain.storage.run_store import RunStore
 from fedchain.storage.store import Store
 
@@ -42,21 +43,23 @@ def roster(signers):
 def offline_run(terminals=10, genesis=None, **settings):
     """A run that no chain knows, and its terminals' and coordinator's keys."""
     signers, coordinator = [Signer() for _ in range(terminals)], Signer()
-    cast = Cast(1, "0x" + "11" * 20, coordinator.address, roster(signers))
-    return plan_run(genesis or small_genesis(), cast, Settings(**settings)), signers, coordinator
+    participants = Participants(1, "0x" + "11" * 20, coordinator.address, roster(signers))
+    return plan_run(genesis or small_genesis(), participants, Settings(**settings)), signers, coordinator
 
 
 class Scripted:
     def __init__(self, folder, home, *, rpc=None, terminals=10, registry=None, witnesses=(), genesis=None, **settings):
         self.folder, self.home = folder, Home(home)
-        access = Access(self.home, rpc)
-        own_registry, self.sender = access.registry_for_new_run(None)
+        context = Context(self.home.path, rpc)
+        own_registry, self.sender = context.registry_for_new_run()
         self.registry = registry or own_registry
         self.coordinator = self.sender.signer
         self.signers = [Signer() for _ in range(terminals)]
         self.genesis = genesis or small_genesis()
-        cast = Cast(self.registry.chain.id, self.registry.address, self.sender.address, roster(self.signers), witnesses)
-        self.run = plan_run(self.genesis, cast, Settings(**{"rounds": 4} | settings))
+        participants = Participants(
+            self.registry.chain.id, self.registry.address, self.sender.address, roster(self.signers), witnesses
+        )
+        self.run = plan_run(self.genesis, participants, Settings(**{"rounds": 4} | settings))
         self.home.trust(self.run)
         self.registry.open(self.sender, self.run)
         self.store = self.new_store("store")
@@ -75,7 +78,7 @@ class Scripted:
 
     def path(self, party, *parts):
         party = party if party == "coordinator" else self.run.address(party)
-        return self.store.store.folder.joinpath(
+        return Path(self.store.store.url).joinpath(
             self.run.id, party, *(f"{p:08}" if type(p) is int else p for p in parts)
         )
 

@@ -1,10 +1,11 @@
 import random
+import re
 
 import numpy as np
 import pandas as pd
 import pytest
 
-from fedchain.errors import InputError
+from fedchain.errors import InputError, as_flags
 from fedchain.tables import Columns, clean_id, read_interactions
 
 
@@ -155,8 +156,9 @@ REFUSALS = {
 @pytest.mark.parametrize("fault", REFUSALS)
 def test_bad_input_is_one_line_with_cause_and_remedy(saved, fault):
     content, columns, message = REFUSALS[fault]
-    with pytest.raises(InputError, match=message) as refusal:
+    with pytest.raises(InputError) as refusal:
         read_interactions(saved(content), columns)
+    assert re.search(message, as_flags(str(refusal.value)))
     assert "\n" not in str(refusal.value)
 
 

@@ -97,7 +97,6 @@ def test_it_does_not_start_unsafely(shop, tmp_path, monkeypatch):
 
 
 def test_a_missing_extra_says_how_to_get_it(shop, monkeypatch):
-    monkeypatch.delitem(sys.modules, "fedchain.web.server", raising=False)
     monkeypatch.setitem(sys.modules, "uvicorn", None)
     done = cli("serve", shop.model)
     assert (done.code, '".[serve]"' in done.err) == (2, True)

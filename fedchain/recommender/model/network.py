@@ -1,0 +1,181 @@
+"""The model: it encodes a customer's history and attributes into a vector, and scores items against that.
+
+Shapes are given in I items, D dimensions, V views of a history, and M moments at which a basket is predicted.
+"""
+
+from collections.abc import Callable
+from functools import lru_cache
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor, nn
+from torch.nn import functional
+
+from fedchain.recommender.arrays import Bags, Floats, Indices
+from fedchain.recommender.model.baskets import REPEAT_FEATURES, Histories, Repeats
+
+DECAYS = (0.0, 0.5, 0.8, 0.97)
+"""How much a basket still counts when one more follows it, in each of four views of a history."""
+MEMORY = 48
+"""The baskets that the views reach back. Repeats are counted over the whole history."""
+HABIT = 0.6
+"""The part of an item's usual score that gives way to the customer's own record with it, once there is one."""
+
+# Votes move every tensor equally fast, so a tensor's pace is set by scaling it where it is used. A dense layer
+# sums many weights into each output, and diverges at the pace that item vectors need.
+_DENSE_SCALE, _LENGTH_SCALE, _CONTENT_SCALE, _TRAITS_SCALE = 0.15, 0.1, 0.5, 0.2
+_REPEAT_SCALE, _LOYALTY_SCALE, COLD_BIAS_SCALE = 2.0, 0.3, 3.0
+
+_FADING = np.array(DECAYS)[:, None] ** np.arange(MEMORY)
+_FADING[_FADING < 1e-4] = 0  # Their products would be subnormal numbers, which are slow.
+_UNIT = np.pad((_FADING**2).cumsum(1) ** -0.5, ((0, 0), (1, 0))).T.astype(np.float32)
+"""For a history of each depth, what brings each view to a steady scale."""
+
+
+class Layers(NamedTuple):
+    """The dense layers as they are applied: a (V * D, D) mix, then the biases and weights of a SwiGLU block."""
+
+    mix: Tensor
+    gate: tuple[Tensor, Tensor]
+    up: tuple[Tensor, Tensor]
+    down: tuple[Tensor, Tensor]
+
+
+class Network(nn.Module):
+    """It has no per-customer parameters, so the chain covers all of it and a new customer is served at once."""
+
+    features: Tensor | None
+
+    def __init__(self, items: int, dimensions: int, features: Floats | None, trait_buckets: int, seed: int) -> None:
+        super().__init__()
+        rng, views = np.random.default_rng(seed), len(DECAYS)
+
+        def drawn(rows: int, columns: int, spread: float) -> nn.Parameter:
+            return nn.Parameter(torch.from_numpy(rng.standard_normal((rows, columns), np.float32) * np.float32(spread)))
+
+        def layer(inputs: int, outputs: int) -> tuple[nn.Parameter, nn.Parameter]:
+            return drawn(inputs, outputs, (3 * inputs) ** -0.5 / _DENSE_SCALE), nn.Parameter(torch.zeros(outputs))
+
+        self.items = drawn(items, dimensions, 0.05)
+        self.appeal = nn.Parameter(torch.zeros(items))
+        self.views = nn.Parameter(torch.full((views, dimensions), 1 / views))
+        self.lengths = nn.Parameter(torch.zeros(MEMORY.bit_length() + 1, dimensions))
+        self.mix, _ = layer(views * dimensions, dimensions)
+        self.gate, self.gate_bias = layer(dimensions, 2 * dimensions)
+        self.up, self.up_bias = layer(dimensions, 2 * dimensions)
+        self.down, self.down_bias = layer(2 * dimensions, dimensions)
+        self.norm = nn.LayerNorm(dimensions)
+        self.repeat = nn.Parameter(torch.zeros(REPEAT_FEATURES))
+        self.repeat_item = nn.Parameter(torch.zeros(items))
+        self.repeat_customer = nn.Parameter(torch.zeros(dimensions))
+        self.content = None if features is None else nn.Parameter(torch.zeros(features.shape[1], dimensions))
+        self.traits = nn.Parameter(torch.zeros(trait_buckets, dimensions)) if trait_buckets else None
+        self.first_appeal = nn.Parameter(torch.zeros(items)) if trait_buckets else None
+        self.first_traits = nn.Parameter(torch.zeros(trait_buckets, dimensions)) if trait_buckets else None
+        self.register_buffer("features", None if features is None else torch.from_numpy(features), persistent=False)
+
+    @property
+    def item_bias(self) -> Tensor:
+        """(I,). Stored models call it `appeal`."""
+        return self.appeal
+
+    @property
+    def cold_bias(self) -> Tensor | None:
+        """(I,), for customers with no history, before `COLD_BIAS_SCALE`. Stored models call it `first_appeal`."""
+        return self.first_appeal
+
+    def tensor(self, array: NDArray[Any]) -> Tensor:
+        return torch.from_numpy(array).to(self.items.device)
+
+    def pick(self, table: Tensor, rows: Indices) -> Tensor:
+        """`table[rows]`, whose own backward pass is several times slower on a CPU."""
+        return table.index_select(0, self.tensor(rows))
+
+    def item_vectors(self, items: Indices) -> Tensor:
+        """(len(items), D): what was learnt about each item, on top of what its content says."""
+        own = self.pick(self.items, items)
+        if self.features is None or self.content is None:
+            return own
+        return torch.addmm(own, self.pick(self.features, items), self.content, alpha=_CONTENT_SCALE)
+
+    def layers(self) -> Layers:
+        # Each view also passes straight through, channel by channel, at full pace.
+        mix = self.mix * _DENSE_SCALE + torch.diag_embed(self.views).flatten(0, 1)
+        pairs = (self.gate_bias, self.gate), (self.up_bias, self.up), (self.down_bias, self.down)
+        return Layers(mix, *((bias * _DENSE_SCALE, weight * _DENSE_SCALE) for bias, weight in pairs))
+
+    def customers(
+        self,
+        histories: Histories,
+        vectors: Tensor,
+        traits: Bags | None = None,
+        dropout: Callable[[Tensor], Tensor] | None = None,
+        layers: Layers | None = None,
+    ) -> Tensor:
+        """(M, D): a vector for each moment. The histories' items index `vectors`, and `traits` has M rows.
+
+        Once training is over, `layers` can be worked out once and passed in.
+        """
+        views = self._views(histories, vectors)
+        views = dropout(views) if dropout else views
+        lengths = np.frexp(histories.depth.ravel())[1].astype(np.int64)
+        mix, gate, up, down = layers or self.layers()
+        state = torch.addmm(self.pick(self.lengths, lengths), views, mix, beta=_LENGTH_SCALE)
+        if traits is not None and self.traits is not None:
+            state = state + self._described(self.traits, traits)
+        gated = functional.silu(gate[0].addmm(state, gate[1])) * up[0].addmm(state, up[1])
+        customers: Tensor = self.norm(state + down[0].addmm(gated, down[1]))
+        return customers
+
+    def strangers(self, count: int, traits: Bags | None) -> Tensor:
+        """(count, D): vectors for customers with no history, scored on top of `cold_bias`.
+
+        They are linear in the attributes, and zero without any. So their ranking departs from what everyone buys
+        only as far as the attributes warrant.
+        """
+        assert self.first_traits is not None
+        if traits is None:
+            return self.items.new_zeros(count, self.items.shape[1])
+        return self._described(self.first_traits, traits)
+
+    def repeat_bonus(
+        self, customers: Tensor, repeats: Repeats, scores: Tensor, by_item: Tensor | None = None
+    ) -> Tensor:
+        """What having bought an item before adds to these scores of it. It is far below 0 where nobody buys twice.
+
+        `by_item` stands in for `repeat_item` in a catalogue that has grown.
+        """
+        loyalty = self.pick(customers @ self.repeat_customer * _LOYALTY_SCALE, repeats.moment)
+        habit = (self.repeat * _REPEAT_SCALE) @ self.tensor(repeats.features)
+        readiness = self.pick(self.repeat_item if by_item is None else by_item, repeats.item)
+        return (habit + loyalty).add(readiness, alpha=_REPEAT_SCALE).sub(scores, alpha=HABIT)
+
+    def _views(self, histories: Histories, vectors: Tensor) -> Tensor:
+        """(M, V * D): for each moment, the fading sums of the baskets before it, side by side and at a steady scale."""
+        (windows, length), slots = histories.depth.shape, histories.slots
+        sizes = np.bincount(histories.slot, minlength=windows * slots)
+        weights = sizes[histories.slot].astype(np.float32) ** -0.5
+        baskets = self._sums(vectors, histories.item, np.cumsum(sizes) - sizes, weights).view(windows, slots, -1)
+
+        age, fading = _ages(slots, length)
+        mixing = (age < histories.depth[..., None]).astype(np.float32)[:, :, None] * fading
+        mixing *= _UNIT[histories.depth][..., None]
+        return torch.bmm(self.tensor(mixing).view(windows, -1, slots), baskets).view(windows * length, -1)
+
+    def _described(self, table: Tensor, traits: Bags) -> Tensor:
+        return self._sums(table, traits.keys % len(table), traits.starts[:-1], traits.weights * _TRAITS_SCALE)
+
+    def _sums(self, table: Tensor, rows: Indices, offsets: Indices, weights: Floats) -> Tensor:
+        return functional.embedding_bag(
+            self.tensor(rows), table, self.tensor(offsets), mode="sum", per_sample_weights=self.tensor(weights)
+        )
+
+
+@lru_cache(256)
+def _ages(slots: int, length: int) -> tuple[Indices, Floats]:
+    """For each moment of a window, the age of each slot, and its weight in each view: 0 if it is yet to come."""
+    age = np.arange(slots - length, slots)[:, None] - np.arange(slots)
+    fading = _FADING[:, age.clip(0, MEMORY - 1)] * (age >= 0)
+    return age, np.ascontiguousarray(fading.swapaxes(0, 1), np.float32)

@@ -1,0 +1,212 @@
+"""A real terminal against a coordinator that cheats."""
+
+import numpy as np
+import pytest
+
+import fedchain
+from fedchain.federation import terminal_loop
+from fedchain.protocol.manifest import Party
+from fedchain.protocol.messages import Dispute, Reason, Witness, sign
+from fedchain.protocol.signing import Signer
+from fedchain.storage.folder import Folder
+from fedchain.storage.run_store import RunStore
+from tests.support.parties import terminal
+from tests.support.scripted import PARAMETERS, outcome
+
+
+class Interrupted(BaseException):
+    pass
+
+
+def take_part(run, index, *, store=None, until=None):
+    """Run a terminal to its end, or until it has replayed `until` updates."""
+
+    def progress(status):
+        if status.done == until:
+            raise Interrupted
+
+    try:
+        return terminal(run.run.ref, (store or run.store).store.url, run.member_home(index), progress=progress)
+    except Interrupted:
+        return None
+
+
+def refusal(run, index, **options):
+    with pytest.raises(fedchain.Broken) as caught:
+        take_part(run, index, **options)
+    return caught.value.check, caught.value.round
+
+
+def test_a_terminal_that_was_away_catches_up_and_holds_the_model(scripted):
+    run = scripted().finish()
+    trained = take_part(run, 0)
+    assert trained.model_hash == run.state.model
+    assert fedchain.verify(trained.model, home=run.member_home(0))
+
+
+def test_a_terminal_stops_at_a_bad_record_disputes_and_never_witnesses(scripted):
+    run = scripted().play().play(nudge=np.ones(PARAMETERS, np.int32)).play_out().anchor()
+    assert refusal(run, 0) == ("model-hash", 2)
+    assert [(a, d.round) for a, d in run.registry.disputes(run.run.id, 1).items()] == [(run.run.address(0), 2)]
+    with pytest.raises(fedchain.Broken, match="has found before"):
+        take_part(run, 0)
+    assert not run.store.statements(Witness, run.run.names)
+    assert not (run.folder / "home-0-out/model").exists()
+
+
+def test_a_bad_record_that_the_coordinator_takes_back_still_convicts_it(scripted):
+    run = scripted().play()
+    rewind = run.branch()
+    run.play(step=1)
+    assert refusal(run, 0) == ("step", 2)
+    rewind()
+    assert outcome(run.finish().audit()) == ("broken", "fork", 2)
+
+
+def test_two_branches_for_two_terminals(scripted):
+    run = scripted()
+    rewind, shown_to_one = run.branch(), run.store
+    run.play_out()
+    rewind()
+    run.store = run.new_store("second")
+    run.finish()
+    assert take_part(run, 1).verification
+    assert refusal(run, 0, store=shown_to_one) == ("anchors", 4)
+    assert outcome(run.verify()) == ("cannot tell", "disputes", 4)
+    assert outcome(run.audit()) == ("broken", "fork", 4)
+
+
+def test_an_anchored_head_outside_its_history_stops_a_terminal_in_mid_run(scripted):
+    run = scripted()
+    rewind = run.branch()
+    run.play().anchor()
+    rewind()
+    run.play().play()
+    assert refusal(run, 0) == ("anchors", 1)
+
+
+@pytest.mark.parametrize("rewritten", [1, 3], ids=["shorter", "longer"])
+def test_a_rollback_after_a_restart(scripted, rewritten):
+    run = scripted().play()
+    rewind = run.branch()
+    take_part(run.play(), 0, until=2)
+    rewind()
+    for _ in range(rewritten):
+        run.play()
+    assert refusal(run, 0) == ("fork", 2)
+    assert outcome(run.finish().audit()) == ("broken", "fork", 2)
+
+
+def test_a_terminal_disputes_an_early_end(scripted):
+    run = scripted().play().play().finalise()
+    assert refusal(run, 0) == ("length", 2)
+    assert outcome(run.verify()) == ("cannot tell", "disputes", 2)
+
+
+def test_a_terminal_that_has_used_its_dispute_still_never_witnesses(scripted):
+    run = scripted().play()
+    options = {"home": run.member_home(0), "store": run.store.store.url}
+    fedchain.dispute(str(run.run.ref), round=1, reason="other", **options)
+    rewind = run.branch()
+    assert refusal(run.play(step=1), 0) == ("step", 2)
+    rewind()
+    run.play_out().anchor()
+    assert refusal(run, 0) == ("step", 2)
+    with pytest.raises(fedchain.Broken, match="fork"):
+        fedchain.witness(str(run.run.ref), **options)
+
+
+def test_a_terminal_takes_no_turn_while_the_chain_is_ahead_of_the_store(scripted, monkeypatch):
+    monkeypatch.setattr(terminal_loop, "longest_wait", lambda _: 0.2)
+    run = scripted(cohort=10).play().anchor()
+    empty = run.new_store("empty")
+    with pytest.raises(fedchain.Unavailable, match="no record"):
+        take_part(run, 0, store=empty)
+    assert empty.key(1, run.run.id, 0) is None
+
+
+def test_a_terminal_does_not_train_on_a_round_whose_votes_are_withheld(scripted, monkeypatch):
+    monkeypatch.setattr(terminal_loop, "longest_wait", lambda _: 0.2)
+    run = scripted(cohort=10).play()
+    run.path(5, "votes", 1).unlink()
+    with pytest.raises(fedchain.CannotTell, match="vote-file"):
+        take_part(run, 0)
+    assert not run.path(0, "keys", 2).exists()
+
+
+def test_a_store_outage_after_the_last_record_does_not_make_a_terminal_play_on(scripted, monkeypatch):
+    run = scripted(cohort=10).play().play().play()
+    keys, get, outages = run.path(0, "keys", 5), Folder.get, []
+
+    def failing_once(folder, key, limit):
+        if key.endswith("/keys/00000004") and run.state.round == 4 and not outages:
+            outages.append(key)
+            raise OSError("the line is down")
+        return get(folder, key, limit)
+
+    def play_the_last_round():
+        if run.state.round == 3:
+            run.play({t: ballot for t, ballot in run.ballots().items() if t >= 5}).finalise()
+            monkeypatch.setattr(Folder, "get", failing_once)
+
+    monkeypatch.setattr(terminal_loop, "longest_wait", lambda _: 2)
+    loop = terminal_loop.TerminalLoop
+    take_turn = loop._take_turn
+    monkeypatch.setattr(loop, "_take_turn", lambda self: (take_turn(self), play_the_last_round()))
+    assert terminal(run.run.ref, run.store.store.url, run.member_home(0)).model_hash == run.state.model
+    assert outages
+    assert not keys.exists()
+
+
+def test_a_terminal_waits_while_the_chain_lags(scripted, monkeypatch):
+    monkeypatch.setattr(terminal_loop, "longest_wait", lambda _: 0.2)
+    run = scripted(cohort=10, max_lag=2).play().play()
+    with pytest.raises(fedchain.Unavailable, match="the chain"):
+        take_part(run, 0)
+    assert not run.path(0, "keys", 3).exists()
+    with pytest.raises(fedchain.Unavailable, match="no record"):
+        take_part(run.anchor(), 0)
+    assert run.path(0, "keys", 3).exists()
+
+
+def test_a_terminal_does_not_witness_while_a_dispute_is_kept_off_the_chain(scripted, monkeypatch):
+    monkeypatch.setattr(terminal_loop, "longest_wait", lambda _: 0.2)
+    run = scripted().play_out().anchor()
+    signed = sign(run.run.ref, run.signers[3], Dispute(run.run.id, 1, Reason.LEFT_OUT, "0x"))
+    run.store.put_statement(run.run.address(3), signed)
+    with pytest.raises(fedchain.CannotTell, match="not on the chain"):
+        take_part(run, 0)
+    assert not run.store.statements(Witness, run.run.names)
+
+
+def test_a_terminal_leaves_a_revoked_run_without_a_dispute(scripted):
+    run = scripted().play()
+    run.registry.revoke(run.sender, run.run.id)
+    assert refusal(run, 0) == ("revocation", None)
+    assert run.standing().disputes == 0
+
+
+def test_a_key_that_is_not_on_the_roster_is_turned_away(scripted):
+    run, other = scripted(), scripted()
+    with pytest.raises(fedchain.InputError, match="no such key"):
+        terminal(run.run.ref, run.store.store.url, other.member_home(0))
+
+
+def test_a_terminal_that_is_no_witness_can_follow_tallies_without_any_vote(scripted, monkeypatch):
+    run = scripted(witnesses=[Party("auditor", (auditor := Signer()).address)])
+    run.signers.append(auditor)
+    for round in range(1, 5):
+        ballots = run.ballots()
+        tally = sum(vote for vote, _ in ballots.values())
+        run.play(ballots).store.put_tally(run.records[-1].message, -tally if round == 3 else tally)
+    fetched, vote = set(), RunStore.vote
+    monkeypatch.setattr(RunStore, "vote", lambda store, round, t: fetched.add(round) or vote(store, round, t))
+    trained = terminal(run.finalise().run.ref, run.store.store.url, run.member_home(0), follow_tally=True)
+    assert trained.model_hash == run.state.model
+    assert fetched == {3}, "only the round whose tally misses its model hash"
+
+
+def test_a_witness_may_not_follow_tallies(scripted):
+    run = scripted()
+    with pytest.raises(fedchain.InputError, match="must replay"):
+        terminal(run.run.ref, run.store.store.url, run.member_home(0), follow_tally=True)
