@@ -10,16 +10,13 @@ from numpy.typing import NDArray
 from trials import Figures, Options, Study
 
 from fedchain import Settings
-from fedchain.federation.settings import Recipe
 from fedchain.progress import silent
-from fedchain.protocol import draw
 from fedchain.recommender import shards
 from fedchain.recommender.evaluation import baselines
 from fedchain.recommender.evaluation.comparison import Trial, compare
 from fedchain.recommender.evaluation.metrics import Method
 from fedchain.recommender.model.ranking import Ranker
 from fedchain.tables import Interactions
-from fedchain.training.hardware import one_core
 
 TERMINALS = shards.DEFAULT_TERMINALS
 LONG = ("--rounds", 1800)
@@ -58,27 +55,15 @@ def open_votes(name: str, options: Options, seed: int) -> Figures:
 
 
 def ratios(name: str, options: Options, seed: int) -> Figures:
-    """Ternary votes over floats on the same examples, and uneven splits over an even one."""
+    """Uneven splits over an even one."""
     trial = Trial(options.holdout(name), None)
     past = trial.holdout.past
-    even = trials.train(past, seed, options.flags).model
-    manifest, recipe = even.run.manifest, Recipe.read(even.run.manifest)
-    shares = shards.shards_of(shards.deal(past, TERMINALS, seed), None).values()
-    groups = np.split(np.arange(TERMINALS), np.cumsum(manifest.groups)[:-1])
-    cohorts, rotation = [], draw.first_draw(manifest)
-    for _ in range(manifest.updates):
-        cohorts.append([terminal for group in rotation.cohort for terminal in groups[group].tolist()])
-        rotation = draw.next_draw(manifest, rotation, failed=())
-    tasks = [share.local_task(even.spec, recipe) for share in shares]
-    with one_core():
-        networks = {"even": even.network}
-        networks["floats"] = baselines.train_in_floats(even.spec.network(seed), tasks, recipe, cohorts, seed)
+    networks = {"even": trials.train(past, seed, options.flags).model.network}
     for split, owner in (("by taste", _by_taste(past, seed)), ("skewed", _skewed(past, seed))):
         dealt = replace(past, terminal=owner.astype(np.int32)[past.user])
         networks[split] = trials.train(dealt, seed, options.flags).model.network
     ndcg = {key: trial.measure(key, Ranker(network)).new_items.ndcg for key, network in networks.items()}
     return ndcg | {
-        "even / floats": ndcg["even"] / ndcg["floats"],
         "by taste / even": ndcg["by taste"] / ndcg["even"],
         "skewed / even": ndcg["skewed"] / ndcg["even"],
     }
@@ -105,17 +90,25 @@ def _by_taste(rows: Interactions, seed: int) -> NDArray[np.int64]:
 
 
 def _ndcg(name: str, method: Method) -> Figures:
-    """Only in the gift shop does anyone buy an item twice."""
-    views = {"new": method.new_items} | ({"all": method.all_items} if name == "retail" else {})
+    """In the other data sets hardly anyone buys an item twice."""
+    views = {"new": method.new_items} | (
+        {"all": method.all_items} if name in ("retail", "complete-journey", "markets") else {}
+    )
     return {f"{method.name} {view}".strip(): metrics.ndcg for view, metrics in views.items()}
 
 
 STUDIES: dict[str, Study] = {
-    **{name: partial(federated, name, ()) for name in ("retail", "beauty", "ml-1m", "ml-100k")},
+    **{
+        name: partial(federated, name, ())
+        for name in ("retail", "beauty", "ml-1m", "ml-100k", "complete-journey", "markets")
+    },
     "ml-1m-long": partial(federated, "ml-1m", LONG),
     "beauty-content": partial(federated, "beauty", (), content=True),
     **{f"{name}-sign": partial(federated, name, ("--rule", "sign")) for name in ("retail", "beauty", "ml-1m")},
-    **{f"{name}-counting": partial(counting, name) for name in ("retail", "beauty", "ml-1m")},
+    **{
+        f"{name}-counting": partial(counting, name)
+        for name in ("retail", "beauty", "ml-1m", "complete-journey", "markets")
+    },
     **{f"{name}-compared": partial(compared, name) for name in ("retail", "ml-100k")},
     **{f"{name}-ratios": partial(ratios, name) for name in ("retail", "beauty", "ml-100k")},
     "retail-open": partial(open_votes, "retail"),

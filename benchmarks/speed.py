@@ -1,4 +1,7 @@
-"""Time fedchain beside its peers. `make bench` sets up and runs this; docs/performance.md has the method."""
+"""Time fedchain beside its peers. `make bench` sets up and runs this; docs/performance.md has the method.
+
+The exit code is 1 if any figure misses its target.
+"""
 
 import argparse
 import json
@@ -6,13 +9,16 @@ import sys
 from dataclasses import asdict
 from pathlib import Path
 
-from suites import commands, movielens, parties, race, recommending, rounds, scale, serving
+from suites import catalogue, commands, job, latency, movielens, parties, race, recommending, rounds, scale, serving
 from suites.figures import Bench, Skipped
 from trials import scratch
 
 SUITES = {
+    "job": job.job,
     "rounds": rounds.rounds,
     "parties": parties.parties,
+    "latency": latency.latency,
+    "catalogue": catalogue.catalogue,
     "commands": commands.commands,
     "movielens": movielens.movielens,
     "recommending": recommending.recommending,
@@ -32,15 +38,19 @@ def main() -> None:
     args = parser.parse_args()
     if unknown := set(args.suites) - set(SUITES):
         parser.error(f"there is no suite {min(unknown)}")
+    missed = 0
     for name in args.suites or SUITES:
         with scratch() as folder:
             try:
                 for figure in SUITES[name](Bench(folder, args.data, args.peers, args.store)):
+                    missed += figure.missed
                     print(
                         json.dumps({"suite": name} | asdict(figure)) if args.json else f"{name:13}{figure}", flush=True
                     )
             except Skipped as reason:
                 print(f"Skipped the rest of {name}: {reason}", file=sys.stderr)
+    if missed:
+        sys.exit(f"Targets missed: {missed}.")
 
 
 if __name__ == "__main__":

@@ -27,6 +27,8 @@ _FILES = {
     "ml-100k": ("ml-100k/u.data", Columns(user="1", item="2", time="4")),
     "beauty": ("amazon-beauty/interactions.csv.gz", Columns()),
     "retail": ("online-retail/online_retail.csv.gz", Columns()),
+    "complete-journey": ("complete-journey/purchases.csv.gz", Columns(terminal="chain")),
+    "markets": ("markets/purchases.csv.gz", Columns(terminal="market")),
 }
 _DAY = 86_400_000_000
 
@@ -82,6 +84,8 @@ def train(rows: Interactions, seed: int, flags: Sequence[object] = (), *, items:
         model = fedchain.Recommender.load(out / "model", home=home)
         sizes = [file.stat().st_size for file in (out / "store").glob("*/*/votes/*")]
         costs["bits"] = 8 * statistics.mean(sizes) / model.run.parameters
+        stored = sum(file.stat().st_size for file in (out / "store").rglob("*") if file.is_file())
+        costs |= {"rounds": model.run.manifest.updates, "store MB": stored / 1e6}
     return Finished(model, costs)
 
 

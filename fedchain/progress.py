@@ -6,6 +6,8 @@ from dataclasses import dataclass
 
 notices = logging.getLogger("fedchain.notice")
 """What a user should read once, such as which rows were left out. Commands always show it."""
+REPORT_SECONDS = 0.25
+"""Between two reports from within a turn."""
 
 
 @dataclass(frozen=True)
@@ -14,6 +16,8 @@ class Status:
     done: int = 0
     total: int | None = None
     waiting_for: tuple[str, ...] = ()
+    turn: float = 0.0
+    """While terminals train, the share of the next update's local training that is done."""
 
 
 Progress = Callable[[Status], None]

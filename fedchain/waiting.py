@@ -14,7 +14,7 @@ log = logging.getLogger("fedchain")
 def ticks(timeout: float, *, longest: float = 1.0, sleep: Callable[[float], object] = time.sleep) -> Iterator[float]:
     """Yield the seconds waited: at once, then ever less often, and a last time at `timeout`.
 
-    A pause is a tenth of the wait so far, so polling adds at most about that share to any wait.
+    A pause is a tenth of the wait so far, up to `longest` seconds or a hundredth of the wait, whichever is more.
     """
     began = time.monotonic()
     while True:
@@ -22,7 +22,7 @@ def ticks(timeout: float, *, longest: float = 1.0, sleep: Callable[[float], obje
         yield waited
         if waited >= timeout:
             return
-        sleep(min(max(waited / 10, 0.002), longest))
+        sleep(min(max(waited / 10, 0.002), max(longest, min(waited / 100, 5))))
 
 
 class Client:

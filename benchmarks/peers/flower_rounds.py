@@ -4,18 +4,15 @@ python flower_rounds.py CLIENTS ROUNDS
 """
 
 import logging
-import os
 import sys
 import time
 from typing import Any
 
 import numpy as np
-from flower_client import train
+from flower_client import simulate, train
 from flwr.app import ArrayRecord
 from flwr.clientapp import ClientApp
-from flwr.serverapp import ServerApp
 from flwr.serverapp.strategy import FedAvg
-from flwr.simulation import run_simulation
 from suites.trivial import Quadratic, round_seconds
 
 clients, rounds = map(int, sys.argv[1:])
@@ -30,11 +27,7 @@ def coordinate(grid: Any, _: Any) -> None:
     assert np.allclose(result.arrays.to_numpy_ndarrays()[0], first * 0.98**rounds, atol=1e-3), "it did not train"
 
 
-client, server = ClientApp(), ServerApp()
+client = ClientApp()
 client.train()(train)
-server.main()(coordinate)
-ray = {"num_cpus": len(os.sched_getaffinity(0)), "include_dashboard": False, "log_to_driver": False}
-run_simulation(
-    server, client, clients, backend_config={"client_resources": {"num_cpus": 1, "num_gpus": 0}, "init_args": ray}
-)
+simulate(coordinate, client, clients)
 print(round_seconds(ends))

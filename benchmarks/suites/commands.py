@@ -28,7 +28,7 @@ def commands(bench: Bench) -> Iterator[Figure]:
         yield from _one_shop(bench, size, shape)
     yield from _among_parties(bench)
 
-    settings, out = fedchain.Settings(rounds=1), bench.folder / "100MB"
+    settings, out = fedchain.Settings(rounds=1, local_steps=1), bench.folder / "100MB"
     model = fedchain.train_module(Quadratic(25_000_000), Quadratic.loss, [no_batch] * 3, out, settings=settings).model
     yield Figure(
         "verify, 100 MB model", median(bench.fedchain("verify", model).seconds for _ in range(7)), "s", at_most=1.5
@@ -46,10 +46,10 @@ def _both(bench: Bench, size: str, command: tuple[object, ...], call: Callable[[
 
 
 def _one_shop(bench: Bench, size: str, shape: tuple[int, int, int]) -> Iterator[Figure]:
-    orders, out, settings = bench.orders(*shape), bench.folder / size, fedchain.Settings(rounds=50)
+    orders, out, settings = bench.orders(*shape), bench.folder / size, fedchain.Settings(epochs=1)
     model, store, load = out / "model", out / "store", fedchain.Recommender.load
     calls: dict[tuple[object, ...], Callable[[], object]] = {
-        ("train", orders, "--out", out, "--rounds", 50): partial(
+        ("train", orders, "--out", out, "--epochs", 1): partial(
             fedchain.train, orders, f"{out}-api", settings=settings
         ),
         ("verify", model): partial(fedchain.verify, model),
@@ -95,8 +95,8 @@ def _one_run(
 ) -> Iterator[Figure]:
     """Each member holds a copy of the whole shop."""
     orders, cards = bench.folder / f"orders-{rows}.csv", [f"{home}.card" for home in members]
-    baskets, settings = len(members) * rows, fedchain.Settings(rounds=50)
-    command = ("open", "--items", orders, "--members", *cards, "--size", baskets, "--rounds", 50, "--home", opener)
+    baskets, settings = len(members) * rows, fedchain.Settings(epochs=1)
+    command = ("open", "--items", orders, "--members", *cards, "--size", baskets, "--epochs", 1, "--home", opener)
     opening = partial(
         fedchain.open_run, items=orders, members=cards, store=str(reach[1]), size=baskets, settings=settings
     )

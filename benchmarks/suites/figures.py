@@ -7,6 +7,7 @@ import re
 import shutil
 import subprocess
 import sys
+import sysconfig
 import threading
 import time
 from collections.abc import Callable
@@ -44,12 +45,17 @@ class Figure:
     at_most: float | None = None
     at_least: float | None = None
 
+    @property
+    def missed(self) -> bool:
+        """A figure that is not a number misses any target."""
+        too_high = self.at_most is not None and not self.value <= self.at_most
+        return too_high or (self.at_least is not None and not self.value >= self.at_least)
+
     def __str__(self) -> str:
         text = f"{self.name:78}{self.value:10.4g} {self.unit:8}"
-        if self.at_most is not None:
-            return f"{text}at most {self.at_most:g}: {'met' if self.value <= self.at_most else 'MISSED'}"
-        if self.at_least is not None:
-            return f"{text}at least {self.at_least:g}: {'met' if self.value >= self.at_least else 'MISSED'}"
+        for words, target in (("at most", self.at_most), ("at least", self.at_least)):
+            if target is not None:
+                return f"{text}{words} {target:g}: {'MISSED' if self.missed else 'met'}"
         return text.rstrip()
 
 
@@ -81,6 +87,7 @@ class Bench:
     def run(self, *command: object, watch_memory: bool = False) -> Ran:
         """A process's wall time, from its start to its exit, and its peak memory."""
         environment = os.environ | _QUIET | {"FEDCHAIN_HOME": str(self.home), "PYTHONPATH": str(ROOT / "benchmarks")}
+        environment["FEDCHAIN_LIBRARIES"] = sysconfig.get_path("purelib")
         out, err = self.folder / "stdout", self.folder / "stderr"
         with out.open("w") as stdout, err.open("w") as stderr, ThreadPoolExecutor(1) as watcher:
             began, over = time.perf_counter(), threading.Event()

@@ -22,6 +22,19 @@ def terminal(run: str, home: Path, store: str, rpc: str) -> None:
     fedchain.module_terminal(run, Quadratic(), Quadratic.loss, no_batch, f"{home}-out", store=store, home=home, rpc=rpc)
 
 
+def separate_run(pool: ProcessPoolExecutor, home: Path, store: str, rpc: str, voters: int, rounds: int) -> float:
+    """Seconds a round, with every terminal in a process of the pool and voting in every round."""
+    homes, clock = [home / f"shop-{i}" for i in range(voters)], Clock()
+    cards = [fedchain.keygen(own.name, f"{own}.card", home=own) for own in homes]
+    settings = fedchain.Settings(rounds=rounds, cohort=voters, local_steps=1)
+    run = fedchain.open_module_run(Quadratic(), members=cards, store=store, settings=settings, home=home, rpc=rpc).run
+    terminals = [pool.submit(terminal, str(run), own, store, rpc) for own in homes]
+    fedchain.coordinate(str(run), out=home / "out", home=home, progress=clock)
+    for party in terminals:
+        party.result()
+    return clock.round_seconds()
+
+
 def parties(bench: Bench) -> Iterator[Figure]:
     local_node = runpy.run_path(str(ROOT / "scripts/local_federation.py"))["local_node"]
     store, seconds = bench.store or str(bench.folder / "store"), {"instant": list[float](), "2 s": list[float]()}
@@ -31,20 +44,7 @@ def parties(bench: Bench) -> Iterator[Figure]:
         local_node("--block-time", "2") as slow,
     ):
         for turn, (blocks, rpc) in enumerate([("instant", instant), ("2 s", slow)] * REPEATS):
-            home, clock = bench.folder / str(turn), Clock()
-            homes = [home / f"shop-{i}" for i in range(3)]
-            cards = [fedchain.keygen(own.name, f"{own}.card", home=own) for own in homes]
-            settings = fedchain.Settings(rounds=ROUNDS)
-            run = str(
-                fedchain.open_module_run(
-                    Quadratic(), members=cards, store=store, settings=settings, home=home, rpc=rpc
-                ).run
-            )
-            terminals = [pool.submit(terminal, run, own, store, rpc) for own in homes]
-            fedchain.coordinate(run, out=home / "out", home=home, progress=clock)
-            for party in terminals:
-                party.result()
-            seconds[blocks].append(clock.round_seconds())
+            seconds[blocks].append(separate_run(pool, bench.folder / str(turn), store, rpc, 3, ROUNDS))
     place = "S3" if bench.store else "a folder"
     for blocks, times in seconds.items():
         yield Figure(f"3 separate terminals on {place}, {blocks} blocks", median(times), "s/round", at_most=0.15)

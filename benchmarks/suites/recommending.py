@@ -15,7 +15,7 @@ def trained_on(bench: Bench, customers: int, items: int) -> tuple[Path, Path]:
     """Orders, 20 for each customer, and a model. Speed does not depend on how well it is trained."""
     orders = bench.orders(20 * customers, customers, items)
     return orders, fedchain.train(
-        orders, bench.folder / str(items), settings=fedchain.Settings(rounds=2), home=bench.home
+        orders, bench.folder / str(items), settings=fedchain.Settings(rounds=2, local_steps=1), home=bench.home
     ).model
 
 

@@ -1,4 +1,4 @@
-"""A round in one process, beside Flower's and pfl's simulations."""
+"""A round's overhead on one machine, with trivial local work, beside Flower's and pfl's simulations."""
 
 import shutil
 import time
@@ -57,7 +57,7 @@ def _round_seconds(bench: Bench, voters: int, count: int, mode: str) -> float:
         Quadratic.loss,
         [no_batch] * voters,
         out,
-        settings=fedchain.Settings(rounds=count, cohort=voters),
+        settings=fedchain.Settings(rounds=count, cohort=voters, local_steps=1),
         processes=mode == "processes",
         home=bench.home,
         progress=clock,

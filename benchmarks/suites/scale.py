@@ -13,7 +13,7 @@ from suites.trivial import Quadratic, no_batch
 def scale(bench: Bench) -> Iterator[Figure]:
     def on_rows(rows: int) -> Ran:
         orders = bench.orders(rows, rows // 20, rows // 50)
-        return bench.fedchain("train", orders, "--out", "out", "--rounds", 20, watch_memory=True)
+        return bench.fedchain("train", orders, "--out", "out", "--rounds", 20, "--local-steps", 1, watch_memory=True)
 
     def on_parameters(parameters: int) -> Ran:
         return bench.run(sys.executable, "-m", "suites.scale", parameters, watch_memory=True)
@@ -30,5 +30,5 @@ def scale(bench: Bench) -> Iterator[Figure]:
 
 
 if __name__ == "__main__":
-    settings = fedchain.Settings(rounds=20)
+    settings = fedchain.Settings(rounds=20, local_steps=1)
     fedchain.train_module(Quadratic(int(sys.argv[1])), Quadratic.loss, [no_batch] * 10, Path("out"), settings=settings)

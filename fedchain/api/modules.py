@@ -12,7 +12,7 @@ from fedchain.federation.grouping import plan_groups
 from fedchain.federation.outcome import Trained
 from fedchain.federation.planning import Genesis, OnPlan, Plan
 from fedchain.federation.roles import take_part
-from fedchain.federation.settings import Recipe, Settings
+from fedchain.federation.settings import Recipe, Settings, steps_for
 from fedchain.federation.terminal import Train
 from fedchain.files import StrPath
 from fedchain.protocol.run import Run, RunRef
@@ -20,11 +20,11 @@ from fedchain.provenance.parents import lineage, load_parent
 from fedchain.provenance.verify import VerifiedModel, load_verified
 from fedchain.simulation.runs import Simulation, require_free, run_simulated
 from fedchain.training import module_checks, user_loss
-from fedchain.training.batches import Data, sampler
+from fedchain.training.batches import Data, length, sampler
 from fedchain.training.frozen import frozen_files, load_frozen
 from fedchain.training.hardware import usable_device
-from fedchain.training.parameters import Loss, copy_of, layout_of, load_weights, require_layout, weights_of
-from fedchain.training.rules import Learner
+from fedchain.training.parameters import copy_of, layout_of, load_weights, require_layout, weights_of
+from fedchain.training.rules import Learner, Task
 from fedchain.training.user_loss import BatchLoss
 
 M = TypeVar("M", bound=nn.Module)
@@ -59,14 +59,15 @@ def train_module(
     own.to(usable_device(device))
     samples, recipe = [sampler(part, f"terminal {i}") for i, part in enumerate(data, 1)], Recipe.of(settings)
 
-    def losses(seeded: bool) -> list[Loss]:
-        return [user_loss.local_loss(own, loss, sample, recipe.batch_size, seeded) for sample in samples]
+    def tasks(run: Run | None, seeded: bool) -> list[Task]:
+        losses = (user_loss.local_loss(own, loss, sample, recipe.batch_size, seeded) for sample in samples)
+        return [Task(local, _steps(part, recipe, run)) for local, part in zip(losses, data, strict=True)]
 
-    randomness = module_checks.try_out(own, losses(seeded=False)[0], module)
+    randomness = module_checks.try_out(own, tasks(None, seeded=False)[0].loss, module)
 
     def trainers(run: Run) -> list[Train]:
         learner = Learner(own, recipe)
-        found = [learner.trainer(local, (settings.seed, i)) for i, local in enumerate(losses(randomness != "none"))]
+        found = [learner.trainer(task, (settings.seed, i)) for i, task in enumerate(tasks(run, randomness != "none"))]
         return list(map(user_loss.alone, found)) if randomness == "both" else found
 
     simulation = Simulation(
@@ -115,7 +116,7 @@ def module_terminal(
         load_frozen(own, files)
         local = user_loss.local_loss(own.to(usable_device(device)), loss, sample, recipe.batch_size, seeded=False)
         module_checks.try_out(own, local, module)
-        return Learner(own, recipe).trainer(local, None)
+        return Learner(own, recipe).trainer(Task(local, _steps(data, recipe, joined)), None)
 
     return take_part(RunRef.parse(run), store, Path(out), Context(**options), prepare, on_plan, follow_tally)
 
@@ -127,6 +128,14 @@ def load_module(module: M, model: StrPath, *, run: str | None = None, **options:
     """
     _fill(module, load_verified(Path(model), Context(**options), RunRef.named(run)))
     return module.eval()
+
+
+def _steps(data: Data, recipe: Recipe, run: Run | None) -> int:
+    """In each turn. Without a run, this only checks that they can be worked out."""
+    if recipe.epochs is None:
+        return recipe.local_steps or 1
+    examples = recipe.epochs * length(data)
+    return steps_for(examples, min(recipe.batch_size, length(data)), run.manifest) if run else 1
 
 
 def _fill(module: nn.Module, model: VerifiedModel) -> None:

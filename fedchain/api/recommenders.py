@@ -118,10 +118,9 @@ def prepare(
     spec, network = shards.first_network(spec, settings.seed, parent)
 
     def trainers(run: Run) -> list[Train]:
-        recipe = Recipe.read(run.manifest)
-        learner = Learner(network.to(device), recipe)
-        tasks = (shard.local_task(spec, recipe) for shard in own_rows.values())
-        return [learner.trainer(loss, (settings.seed, index), own) for index, (loss, own) in enumerate(tasks)]
+        learner = Learner(network.to(device), Recipe.read(run.manifest))
+        tasks = (shard.local_task(spec, run.manifest) for shard in own_rows.values())
+        return [learner.trainer(task, (settings.seed, index)) for index, task in enumerate(tasks)]
 
     return Simulation(_genesis(spec, network, parent), settings, len(own_rows), trainers, _fingerprint(tables))
 
@@ -158,7 +157,8 @@ def open_run(
     catalogue = read_items(items, columns or Columns())
     inherited = None if parent is None else load_parent(parent, context, store)
     baskets = size or defaults.GUESSED_BASKETS_AN_ITEM * len(catalogue.ids)
-    settings, config = defaults.choose(settings, defaults.Size(len(catalogue.ids), baskets, len(members)), traits=True)
+    planned = defaults.Size(len(catalogue.ids), baskets, len(members), guessed=size is None)
+    settings, config = defaults.choose(settings, planned, traits=True)
     spec = shards.spec_for(catalogue.ids, catalogue, encoders or Encoders(), config)
     genesis = _genesis(*shards.first_network(spec, settings.seed, inherited), inherited)
     return open_planned(genesis, settings, members, witnesses, store, context, dry_run, on_plan)
@@ -204,8 +204,8 @@ def terminal(
             held = hold_out(rows)
             rows = held.past
             comparisons.append(partial(comparison.of_member, held, traits, context.progress))
-        loss, own = shards.Shard.of(rows, traits).local_task(spec, recipe)
-        return Learner(network.to(usable_device(device, torch.float64)), own).trainer(loss, seed=None)
+        task = shards.Shard.of(rows, traits).local_task(spec, joined.manifest)
+        return Learner(network.to(usable_device(device, torch.float64)), recipe).trainer(task, seed=None)
 
     trained = take_part(RunRef.parse(run), store, Path(out), context, join, on_plan, follow_tally)
     if comparisons and trained.verification:

@@ -104,9 +104,10 @@ class Console(logging.Handler):
         names = status.waiting_for
         waiting = "waiting for " + ", ".join(names[:8]) + ", ..." * (len(names) > 8) if names else ""
         count = f"{status.done}/{status.total}" if status.total else ""
+        count += f" (turn {status.turn:.0%})" if status.turn else ""
         if sys.stderr.isatty():
             self._draw(status, count, plain(waiting))
-        elif time.monotonic() - self._last_line >= _QUIET_SECONDS and (waiting or not self._service):
+        elif time.monotonic() - self._last_line >= _QUIET_SECONDS and (waiting or status.turn or not self._service):
             self._last_line = time.monotonic()
             notices.info("%s", ", ".join(filter(None, (f"{status.stage} {count}".strip(), waiting))))
 
@@ -128,7 +129,7 @@ class Console(logging.Handler):
             self._bar.add_task("", total=status.total, count=count, waiting=waiting)
             self._bar.start()
             self._stage = status.stage
-        self._bar.update(self._bar.task_ids[0], completed=status.done, count=count, waiting=waiting)
+        self._bar.update(self._bar.task_ids[0], completed=status.done + status.turn, count=count, waiting=waiting)
 
     def _end_bar(self) -> None:
         if self._bar:

@@ -34,7 +34,7 @@ def add_commands(root: Parser) -> None:
     )
     parser.add_argument("--store", required=True, metavar="URL", help="a shared folder, or s3://BUCKET/PREFIX")
     parser.add_argument("--dry-run", action="store_true", help="show the roster and the costs, and open nothing")
-    parser.add_argument("--deadline", type=int, metavar="S", help="seconds that a round waits for votes (default: 60)")
+    parser.add_argument("--deadline", type=int, metavar="S", help="seconds that a round waits (default: 600 or more)")
     parser.add_argument("--patience", type=int, metavar="N", help="void rounds in a row that stop it (default: 10)")
     parser.add_argument("--max-lag", type=int, metavar="N", help="rounds that the chain may lag (default: 512)")
     parser.add_argument("--size", type=int, metavar="N", help="about how many baskets the members hold together")

@@ -2,6 +2,8 @@
 
 import logging
 import time
+from collections.abc import Callable
+from functools import partial
 
 from fedchain.errors import Unavailable
 from fedchain.protocol.messages import Record
@@ -11,7 +13,8 @@ from fedchain.storage.run_store import RunStore
 
 log = logging.getLogger("fedchain")
 
-_LOOK_SECONDS = 3.0
+LOOK_SECONDS = 3.0
+"""A party says whom it is waiting for after so long, and looks again as often."""
 
 
 class Deserted(Unavailable):
@@ -23,12 +26,13 @@ def longest_wait(run: Run) -> float:
     return max(60.0, run.manifest.deadline * (run.manifest.patience + 1.0))
 
 
-def _awaited(store: RunStore, state: State) -> tuple[str, ...]:
+def _awaited(store: RunStore, state: State, voted: Callable[[int], object]) -> tuple[str, ...]:
     """The names that hold up the round after `state`. One that lacks a partner's key is not to blame."""
     run, round, missing = store.run, state.round + 1, []
+    store.fetch_ahead(keys=((round, terminal) for terminal in drawn(run, state) if run.masked))
     for partners in dict.fromkeys(map(run.partners, drawn(run, state))):
         keyless = [t for t in partners if run.masked and not store.key(round, state.record, t)]
-        missing += keyless or [t for t in partners if not store.ballot(round, state.record, t)]
+        missing += keyless or [t for t in partners if not voted(t)]
     return tuple(map(run.name, missing))
 
 
@@ -41,17 +45,18 @@ class Attendance:
         self._looked: tuple[int, float, tuple[str, ...]] = (-1, 0.0, ())
 
     def waiting_for(self, state: State) -> tuple[str, ...]:
-        """Looking means downloading the votes that are in, so an answer serves for a few seconds."""
+        """Looking takes requests that the round does not need, so an answer serves for a few seconds."""
         round, at, names = self._looked
-        if round != state.round or time.monotonic() - at > _LOOK_SECONDS:
-            names = _awaited(self._store, state)
+        if round != state.round or time.monotonic() - at > LOOK_SECONDS:
+            names = _awaited(self._store, state, partial(self._store.has_vote, state.round + 1))
             self._looked = (state.round, time.monotonic(), names)
         return names
 
     def note(self, before: State, record: Record) -> None:
         run, cohort = self._run, drawn(self._run, before)
         left_out = [terminal for terminal in cohort if terminal not in record.voters]
-        names = (_awaited(self._store, before) or tuple(map(run.name, left_out))) if left_out else ()
+        voted = partial(self._store.ballot, record.round, before.record)
+        names = (_awaited(self._store, before, voted) or tuple(map(run.name, left_out))) if left_out else ()
         without = f", for want of {', '.join(names)}" if names else ""
         if record.voters:
             self._missing.clear()

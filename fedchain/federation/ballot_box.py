@@ -20,8 +20,10 @@ class BallotBox:
 
     def collect(self) -> bool:
         """Count each set of partners whose votes are now all in. Returns whether none is awaited."""
+        awaited = [terminal for voters in self._open for terminal in voters if terminal not in self._ballots]
+        self._store.fetch_ahead(votes=((self._round, terminal) for terminal in awaited))
         for voters in list(self._open):
-            if not all(map(self._fetch, voters)):
+            if not all(list(map(self._fetch, voters))):
                 continue
             self._open.remove(voters)
             ballots = {terminal: self._ballots.pop(terminal) for terminal in voters}

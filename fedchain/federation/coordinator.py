@@ -3,7 +3,7 @@
 from collections.abc import Callable
 
 from fedchain.errors import Unavailable
-from fedchain.federation.attendance import Attendance, Deserted, longest_wait
+from fedchain.federation.attendance import LOOK_SECONDS, Attendance, Deserted, longest_wait
 from fedchain.federation.ballot_box import BallotBox
 from fedchain.federation.finalising import finalise
 from fedchain.federation.replica import Replica
@@ -65,10 +65,10 @@ class Coordinator:
 
     def _count_votes(self, state: State, deadline: float) -> Count:
         box = BallotBox(self._store, state)
-        for waited in ticks(deadline, longest=0.25):
+        for waited in ticks(deadline, longest=0.1):
             if box.collect():
                 break
-            if waited > 1:
+            if waited > LOOK_SECONDS / 2:
                 self._report(self._attendance.waiting_for(state))
         return box.count
 

@@ -7,15 +7,13 @@ from dataclasses import dataclass
 from fedchain.errors import InputError
 from fedchain.federation import costs
 from fedchain.federation.grouping import plan_groups
-from fedchain.federation.settings import Recipe, Settings
+from fedchain.federation.settings import Recipe, Settings, completed
 from fedchain.protocol import limits
 from fedchain.protocol.encoding import Malformed, encode
 from fedchain.protocol.manifest import FORMAT, Knot, Manifest, Parent, Party, PinnedFile
 from fedchain.protocol.run import Run
 from fedchain.protocol.weights import ONE, Layout, Weights, model_hash
 from fedchain.provenance import history
-
-DEFAULT_ROUNDS = 200
 
 
 @dataclass(frozen=True)
@@ -43,7 +41,10 @@ class Participants:
 
 def plan_run(genesis: Genesis, participants: Participants, settings: Settings, salt: str | None = None) -> Run:
     groups, groups_per_round = plan_groups(len(participants.terminals), settings)
-    recipe, updates = Recipe.of(settings), settings.rounds or DEFAULT_ROUNDS
+    settings = completed(settings)
+    recipe, updates, deadline = Recipe.of(settings), settings.rounds, settings.deadline
+    assert updates is not None
+    assert deadline is not None
     witnesses = participants.witnesses or _spread(participants.terminals, limits.WITNESSES)
     manifest = Manifest(
         format=FORMAT,
@@ -61,8 +62,8 @@ def plan_run(genesis: Genesis, participants: Participants, settings: Settings, s
         groups_per_round=groups_per_round,
         votes=settings.votes,
         seed=settings.seed,
-        schedule=(Knot(0, round(recipe.lr * recipe.theta * ONE)), Knot(updates, 0)),
-        deadline=settings.deadline,
+        schedule=(Knot(0, round(recipe.lr * ONE)), Knot(updates, 0)),
+        deadline=deadline,
         patience=settings.patience,
         max_lag=settings.max_lag,
         tensors=genesis.layout,

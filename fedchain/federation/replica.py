@@ -41,11 +41,14 @@ class Replica:
     def finished(self) -> bool:
         return finished(self.run, self.state)
 
-    def follow(self) -> Record | None:
-        """Replay the next record, if it is published."""
+    def follow(self, terminal: int | None = None) -> Record | None:
+        """Replay the next record, if it is published. A `terminal` will want its key of the round after that."""
         signed = None if self.finished else self.store.record(self.state.round + 1)
         if signed is None or not claims_next(self.state, signed.message):
             return None
+        round, voters = signed.message.round, () if self._follow_tally else signed.message.voters
+        keys = [] if terminal is None or not self.run.masked else [(round + 1, terminal)]
+        self.store.fetch_ahead(records=[round + 1], keys=keys, votes=((round, voter) for voter in voters))
         try:
             after = self._replay(signed.message)
         except Broken:

@@ -1,5 +1,6 @@
 """The settings of a run, as a user gives them and as terminals read them from its manifest."""
 
+import math
 from dataclasses import asdict, dataclass, replace
 from typing import Annotated, Literal, Self, get_type_hints
 
@@ -13,34 +14,42 @@ from fedchain.protocol.votes import LARGEST_GROUP
 
 Rule = Literal["carry", "sign"]
 Rate = Annotated[float, Meta(gt=0, le=100)]
-Steps = Annotated[int, Meta(ge=1, le=10_000)]
+Steps = Annotated[int, Meta(ge=1, le=1_000_000)]
 BatchSize = Annotated[int, Meta(ge=1, le=1_000_000)]
 Decay = Annotated[float, Meta(ge=0, le=100)]
-Theta = Annotated[float, Meta(gt=0, le=20)]
+Epochs = Annotated[float, Meta(gt=0, le=10_000)]
+
+DEFAULT_ROUNDS = 30
+DEFAULT_DEADLINE = 600
+_DEFAULT_STEPS = 300
+"""Of a user's own module, in all rounds together."""
 
 
 @dataclass(frozen=True, kw_only=True)
 class Settings:
     """Each is the flag of the same name. None leaves the choice to fedchain."""
 
+    epochs: Epochs | None = None
+    """How long to train: the passes that each terminal makes over its own data, in the whole run."""
     rounds: Annotated[int, Meta(ge=1, le=limits.UPDATES)] | None = None
-    """Updates of the model. Void rounds come on top."""
+    """Into how many updates of the model that training is cut. Void rounds come on top."""
     cohort: Positive | None = None
     """Terminals in a round, in whole groups."""
     group_size: Annotated[int, Meta(ge=1, le=LARGEST_GROUP)] | None = None
     votes: VoteMode = "masked"
     rule: Rule = "carry"
     local_steps: Steps | None = None
+    """A terminal's steps in each turn, in place of `epochs`."""
     batch_size: BatchSize | None = None
     lr: Rate | None = None
-    """The coordinator's learning rate at the first update. It falls linearly to 0."""
+    """The coordinator's learning rate: how far a unanimous vote moves a weight. It falls linearly to 0."""
     local_lr: Rate | None = None
-    theta: Theta | None = None
-    """What one vote of the `carry` rule stands for."""
+    """The terminals' learning rate. Under `carry` it falls linearly to 0 too."""
     weight_decay: Decay | None = None
-    """Under `carry`, each update also shrinks the weights by this times the coordinator's learning rate."""
+    """Under `carry`, as in AdamW: each local step shrinks the weights by this times `local_lr`."""
     seed: Annotated[int, Meta(ge=0, lt=2**53)] = 0
-    deadline: Positive = 60
+    deadline: Positive | None = None
+    """Seconds for which a round waits for its votes."""
     patience: Positive = 10
     max_lag: Positive = 512
 
@@ -50,6 +59,11 @@ class Settings:
                 msgspec.convert(value := getattr(self, name), kind)
             except msgspec.ValidationError as error:
                 raise InputError(f"`Settings({name}=)` cannot be {value!r} ({error}). Give another value.") from error
+        if self.epochs is not None and (self.local_steps is not None or self.rule == "sign"):
+            raise InputError(
+                "`Settings(epochs=)` says how long to train, and so goes with neither `Settings(local_steps=)` nor "
+                "`Settings(rule='sign')`, whose length is its rounds. Leave one of them out."
+            )
 
     def with_defaults(self, **defaults: float) -> Self:
         """Fill in the settings that are still None."""
@@ -61,21 +75,21 @@ class Recipe:
     """How terminals are asked to form their votes."""
 
     rule: Rule
-    local_steps: Steps
     batch_size: BatchSize
     lr: Rate
     local_lr: Rate
-    theta: Theta
     weight_decay: Decay = 0.0
+    local_steps: Steps | None = None
+    epochs: Epochs | None = None
+    """A run has one of these two."""
+
+    def __post_init__(self) -> None:
+        if (self.local_steps is None) == (self.epochs is None):
+            raise ValueError("they must have local steps or epochs")
 
     @classmethod
     def of(cls, settings: Settings) -> "Recipe":
-        settings = settings.with_defaults(
-            local_steps=1, batch_size=128, lr=0.02, local_lr=0.01, theta=4.0, weight_decay=0.0
-        )
-        return msgspec.convert(
-            asdict(settings) | ({"theta": 1.0, "weight_decay": 0.0} if settings.rule == "sign" else {}), cls
-        )
+        return msgspec.convert(asdict(completed(settings)), cls)
 
     @classmethod
     def read(cls, manifest: Manifest) -> "Recipe":
@@ -87,4 +101,30 @@ class Recipe:
             ) from error
 
     def written(self) -> dict[str, str]:
-        return {name: str(value) for name, value in asdict(self).items()}
+        return {name: str(value) for name, value in asdict(self).items() if value is not None}
+
+
+def completed(settings: Settings) -> Settings:
+    """With the defaults that suit any model, where neither the user nor the recommender has chosen."""
+    if settings.rule == "sign":
+        settings = replace(settings, weight_decay=0.0).with_defaults(rounds=200, local_steps=1, lr=0.02)
+    rounds = settings.rounds or DEFAULT_ROUNDS
+    steps = settings.local_steps or math.ceil(_DEFAULT_STEPS / rounds)
+    if settings.epochs is None:
+        settings = settings.with_defaults(local_steps=steps)
+    # At this ratio about a third of a vote is not zero, so either learning rate gives the other.
+    ratio = 2 * math.sqrt(steps)
+    local_lr = settings.local_lr or (settings.lr / ratio if settings.lr and settings.rule == "carry" else 0.01)
+    rates = {"lr": min(significant(ratio * local_lr), 100), "local_lr": significant(local_lr)}
+    return settings.with_defaults(rounds=rounds, batch_size=128, weight_decay=0.0, deadline=DEFAULT_DEADLINE, **rates)
+
+
+def steps_for(examples: float, batch_size: int, manifest: Manifest) -> int:
+    """The local steps in each of a terminal's turns, for it to see so many examples in the whole run."""
+    turns = max(manifest.updates * manifest.groups_per_round / len(manifest.groups), 1)
+    return max(round(examples / batch_size / turns), 1)
+
+
+def significant(value: float) -> float:
+    """To the three digits that a default deserves."""
+    return float(f"{value:.3g}")

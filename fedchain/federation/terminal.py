@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Callable
+from dataclasses import dataclass
 
 import msgspec
 
@@ -11,17 +12,34 @@ from fedchain.protocol.messages import Key, Vote, sign
 from fedchain.protocol.replay import State
 from fedchain.protocol.signing import Signer
 from fedchain.protocol.votes import Votes, encode_open
-from fedchain.protocol.weights import Weights
+from fedchain.protocol.weights import ONE, Weights
 from fedchain.storage.journal import Journal
 from fedchain.storage.run_store import RunStore
 
 log = logging.getLogger("fedchain")
 
-Train = Callable[[int, Weights, bytes], tuple[Votes, bytes]]
-"""From a round, the weights and the rule's memory, to a vote and the memory after it."""
+
+@dataclass(frozen=True)
+class Turn:
+    """What a terminal trains from."""
+
+    round: int
+    weights: Weights
+    memory: bytes
+    """What its rule kept from its last turn."""
+    vote_size: float
+    """How far a weight moves if every voter asks for that."""
+    remaining: float
+    """The share of the run's updates that is still to come. Learning rates fall with it."""
+    report: Callable[[float], None] | None = None
+    """Is told, after each local step, what share of the turn is done. It may raise, to abandon the turn."""
 
 
-class _Turn(msgspec.Struct, frozen=True):
+Train = Callable[[Turn], tuple[Votes, bytes]]
+"""From a turn to its vote, and to the memory for the next one."""
+
+
+class _Signed(msgspec.Struct, frozen=True):
     """What a terminal has signed in its latest turn."""
 
     round: int
@@ -36,7 +54,7 @@ class Terminal:
     def __init__(self, store: RunStore, journal: Journal, index: int, signer: Signer, train: Train) -> None:
         self.index = index
         self._store, self._run, self._journal, self._signer, self._train = store, store.run, journal, signer, train
-        self._turn = msgspec.json.decode(journal.get(f"{index}/turn") or b'{"round":0}', type=_Turn)
+        self._turn = msgspec.json.decode(journal.get(f"{index}/turn") or b'{"round":0}', type=_Signed)
         self._offered = self._done = 0
         """The last rounds for which this process has published a key, and has no more to do."""
         self._trained: tuple[int, Votes, bytes] | None = None
@@ -51,13 +69,13 @@ class Terminal:
             return
         if self._turn.round != round:
             secret, key = masks.new_key() if self._run.masked else (b"", "")
-            self._save(_Turn(round, key, secret))
+            self._save(_Signed(round, key, secret))
         if self._run.masked:
             message = Key(self._run.id, round, state.record, self._turn.key)
             self._store.put_key(round, self.index, sign(self._run.ref, self._signer, message).line())
         self._offered = round
 
-    def vote(self, state: State) -> list[int]:
+    def vote(self, state: State, report: Callable[[float], None] | None = None) -> list[int]:
         """Train and publish a vote, after `offer_key`. Returns the partners whose keys it still lacks."""
         round = state.round + 1
         if round == self._done:
@@ -67,11 +85,14 @@ class Terminal:
             return []
         if self._trained is None or self._trained[0] != round:
             memory = self._journal.get(f"{self.index}/memory") or b""
-            self._trained = (round, *self._train(round, state.weights, memory))
+            manifest = self._run.manifest
+            size, remaining = max(manifest.scheduled(state.updates), 1) / ONE, 1 - state.updates / manifest.updates
+            self._trained = (round, *self._train(Turn(round, state.weights, memory, size, remaining, report)))
         _, vote, memory = self._trained
 
         if self._run.masked:
             group = self._run.partners(self.index)
+            self._store.fetch_ahead(keys=((round, partner) for partner in group if partner != self.index))
             found = [self._turn.key if t == self.index else self._store.key(round, state.record, t) for t in group]
             keys = [key for key in found if key]
             if len(keys) < len(group):
@@ -89,7 +110,7 @@ class Terminal:
         message = Vote(self._run.id, round, state.record, keys_hash, sha256(payload))
         file = sign(self._run.ref, self._signer, message).line() + payload
         # One write spends the remainder and drops the secret, so nothing is ever masked twice.
-        self._save(_Turn(round, self._turn.key, voted=True), vote=file, memory=memory)
+        self._save(_Signed(round, self._turn.key, voted=True), vote=file, memory=memory)
         self._publish(round, file)
         return []
 
@@ -109,7 +130,7 @@ class Terminal:
             return self._store.key(round, state.record, self.index) is not None
         return turn.round > round or self._store.ballot(round, state.record, self.index) is not None
 
-    def _save(self, turn: _Turn, **notes: bytes) -> None:
+    def _save(self, turn: _Signed, **notes: bytes) -> None:
         notes["turn"] = msgspec.json.encode(turn)
         self._journal.save({f"{self.index}/{name}": value for name, value in notes.items()}, erase=turn.voted)
         self._turn = turn

@@ -2,17 +2,18 @@
 
 import logging
 import time
+from contextlib import suppress
 
 from fedchain.errors import Unavailable
-from fedchain.federation.attendance import Attendance, longest_wait
+from fedchain.federation.attendance import LOOK_SECONDS, Attendance, longest_wait
 from fedchain.federation.finalising import await_final
 from fedchain.federation.replica import Replica
 from fedchain.federation.terminal import Terminal
 from fedchain.ledger.registry import Registry
 from fedchain.ledger.standing import Stage, Standing
-from fedchain.progress import Progress, Status
+from fedchain.progress import REPORT_SECONDS, Progress, Status
 from fedchain.protocol.checks import CannotTell
-from fedchain.protocol.replay import drawn
+from fedchain.protocol.replay import claims_next, drawn
 from fedchain.protocol.run import COORDINATOR
 from fedchain.protocol.signing import Signer
 from fedchain.provenance.disputing import require_disputes_heard
@@ -23,6 +24,12 @@ from fedchain.waiting import ticks
 log = logging.getLogger("fedchain")
 
 CHAIN_POLL_SECONDS = 2.0
+_KEYS_SECONDS = 0.3
+"""Partners publish their keys at about the same moment, so a terminal asks for those again before anything else."""
+
+
+class _RoundOver(Exception):
+    pass
 
 
 class TerminalLoop:
@@ -33,7 +40,8 @@ class TerminalLoop:
         self._store, self._run = replica.store, replica.run
         self._attendance = Attendance(replica.store)
         self._wait = longest_wait(replica.run)
-        self._anchored, self._next_poll = 0, 0.0
+        self._anchored = 0
+        self._next_poll = self._next_look = self._next_report = 0.0
         self._withheld: CannotTell | None = None
 
     def train(self) -> None:
@@ -68,14 +76,16 @@ class TerminalLoop:
 
     def _await_record(self) -> None:
         waiting_for: tuple[str, ...] = ()
-        for waited in ticks(self._wait, longest=0.25):
-            if self._catch_up():
+        waited_before = False  # The caller has just caught up.
+        for waited in ticks(self._wait, longest=0.1):
+            if waited_before and self._catch_up():
                 return
+            waited_before = True
             if not self._chain_is_near():
                 waiting_for = (COORDINATOR if self._anchored > self._replica.state.round else "the chain",)
             else:
                 self._take_turn()
-                if waited > 1:
+                if waited > LOOK_SECONDS / 2:
                     waiting_for = self._attendance.waiting_for(self._replica.state) or (COORDINATOR,)
             self._report(waiting_for)
         raise self._withheld or Unavailable(
@@ -90,7 +100,7 @@ class TerminalLoop:
         try:
             while True:
                 before = self._replica.state
-                record = self._replica.follow()
+                record = self._replica.follow(self._terminal.index)
                 if record is None:
                     break
                 self._withheld = None
@@ -111,7 +121,22 @@ class TerminalLoop:
         state = self._replica.state
         if self._withheld is None and self._terminal.index in drawn(self._run, state):
             self._terminal.offer_key(state)
-            self._terminal.vote(state)
+            self._next_look = time.monotonic() + LOOK_SECONDS
+            with suppress(_RoundOver):
+                for _ in ticks(_KEYS_SECONDS):
+                    if not self._terminal.vote(state, self._in_turn):
+                        break
+
+    def _in_turn(self, done: float) -> None:
+        """Show a long turn's progress, and abandon the turn once its round has closed without it."""
+        now, state = time.monotonic(), self._replica.state
+        if now >= self._next_report:
+            self._next_report = now + REPORT_SECONDS
+            self._progress(Status("Training", state.updates, self._run.manifest.updates, turn=done))
+        if now >= self._next_look:
+            self._next_look = now + LOOK_SECONDS
+            if (signed := self._store.record(state.round + 1)) and claims_next(state, signed.message):
+                raise _RoundOver
 
     def _chain_is_near(self) -> bool:
         """Look at the chain now and then. While its node is down, training goes on up to the lag allowed."""

@@ -5,11 +5,15 @@ from collections.abc import Iterator
 from fedchain.protocol import limits
 from fedchain.protocol.checks import Broken, CannotTell, Check
 from fedchain.protocol.masks import keys_hash
-from fedchain.protocol.messages import Record, Vote, parse
+from fedchain.protocol.messages import Record, Signed, Vote, parse
 from fedchain.protocol.replay import State, claims_next, drawn, finished, replay
 from fedchain.protocol.run import COORDINATOR
+from fedchain.protocol.tally import payload_size
 from fedchain.provenance.turns import Round
 from fedchain.storage.run_store import RunStore
+from fedchain.storage.store import MOST_BYTES_AHEAD
+
+_MOST_ROUNDS_AHEAD = 40
 
 
 def replay_store(store: RunStore, state: State, anchored: int) -> Iterator[tuple[State, Round, CannotTell | None]]:
@@ -17,7 +21,8 @@ def replay_store(store: RunStore, state: State, anchored: int) -> Iterator[tuple
 
     The third value reports withheld keys. No sum depends on them, so replay goes on.
     """
-    while record := _next_record(store, state):
+    records = _Records(store)
+    while record := _next_record(records, state):
         if record.round > limits.ROUNDS:
             raise Broken(Check.LENGTH, "the run has too many rounds", expected=limits.ROUNDS, found=record.round)
         reader = _VoteReader(store)
@@ -48,12 +53,32 @@ class _VoteReader:
         return data
 
 
-def _next_record(store: RunStore, state: State) -> Record | None:
-    signed = store.record(state.round + 1)
+class _Records:
+    """Reads a distant store's records some rounds at a time, and has it fetch their votes and keys meanwhile."""
+
+    def __init__(self, store: RunStore) -> None:
+        self._store, run = store, store.run
+        voters = sum(map(len, run.groups[: run.manifest.groups_per_round]))
+        fitting = MOST_BYTES_AHEAD // (voters * (payload_size(run, 0) + 2 * limits.MESSAGE_BYTES))
+        self._count = max(min(fitting, _MOST_ROUNDS_AHEAD), 1)
+        self._read: dict[int, Signed[Record] | None] = {}
+
+    def get(self, round: int) -> Signed[Record] | None:
+        if round not in self._read:
+            store, rounds = self._store, range(round, round + (self._count if self._store.store.distant else 1))
+            store.fetch_ahead(records=rounds)
+            self._read = {number: store.record(number) for number in rounds}
+            turns = [(number, t) for number, signed in self._read.items() if signed for t in signed.message.voters]
+            store.fetch_ahead(keys=turns if store.run.masked else (), votes=turns)
+        return self._read[round]
+
+
+def _next_record(records: _Records, state: State) -> Record | None:
+    signed = records.get(state.round + 1)
     if signed and claims_next(state, signed.message):
         return signed.message
     # A coordinator that skipped a round has filed this round's child under the number after it.
-    signed = store.record(state.round + 2)
+    signed = records.get(state.round + 2)
     if signed and signed.message.parent == state.record and signed.message.round != state.round + 1:
         return signed.message
     return None

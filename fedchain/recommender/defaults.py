@@ -1,25 +1,30 @@
 """Settings from the size of the data, by formula."""
 
 import math
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 from fedchain.federation.grouping import plan_groups
-from fedchain.federation.settings import Recipe, Settings
+from fedchain.federation.settings import DEFAULT_DEADLINE, Recipe, Settings, significant, steps_for
+from fedchain.protocol.manifest import Manifest
 from fedchain.recommender.model.baskets import Baskets
 from fedchain.recommender.model.spec import Config
 
-PASSES = 13
-"""Over the data, where `MOST_EXAMPLES` allows. Large baskets get a few more, as each pass sees a part of them."""
-MOST_EXAMPLES = 6_000_000
-"""About a minute and a half on two cores."""
+EPOCHS = 18
+"""Where `MOST_EXAMPLES` allows."""
+MOST_EXAMPLES = 5_500_000
+"""About a minute on two cores."""
 LONG_RUN = 16_000_000
 """Examples from which a wider model pays."""
-ROUNDS = 100, 600
-STORE_BYTES = 1.2e9
-"""Of masked votes, above which a large model gets fewer rounds with more local steps."""
+ROUNDS = 36, 200
+"""The usual number, and the most that a large federation gets so that each terminal has `TURNS`."""
+TURNS = 4
+SIGN_ROUNDS = 100, 600
 TRAIT_BUCKETS = 1024
 GUESSED_BASKETS_AN_ITEM = 30
 USUAL_VOTERS = 5
+LARGEST_BATCH = 768
+SLOWEST_PACE = 400
+"""Examples a second that the deadline allows for: about a hundredth of what one core does."""
 
 
 @dataclass(frozen=True)
@@ -30,6 +35,8 @@ class Size:
     terminals: int
     ordered: bool = True
     basket_size: float = 4
+    guessed: bool = False
+    """Whether `baskets` comes from the size of the catalogue alone."""
 
 
 def examples_in(own: Baskets) -> float:
@@ -44,54 +51,68 @@ def voters_of(terminals: int, settings: Settings) -> float:
 
 
 def choose(settings: Settings, size: Size, *, traits: bool) -> tuple[Settings, Config]:
-    """Fill in what the user left open. A round is the same work however many there are, so more train longer."""
-    voters = voters_of(size.terminals, settings)
-    # With few baskets an item and several passes, a model learns them by heart unless it is held back.
-    risk = min(0.82 - 0.135 * math.log(size.baskets / size.items), 0.45) * min(MOST_EXAMPLES / size.baskets / 4, 1)
-    dropout = max(round(20 * risk), 1) / 20
-    usual_batch = _within(size.baskets / 128, 32, 1024)
-    batch = settings.batch_size or _power_of_two(max(usual_batch * min(USUAL_VOTERS / voters, 1) ** 0.5, 16))
-
-    steps = min(PASSES * size.basket_size**0.1 * size.baskets, MOST_EXAMPLES) / (voters * batch)
-    most_rounds = _within(STORE_BYTES / (voters * size.items * 32), *ROUNDS)
-    local_steps = settings.local_steps or min(math.ceil(steps / most_rounds), 16)
-    rounds = 50 * round(_within(steps / local_steps, ROUNDS[0], most_rounds) / 50)
-    lr = round(0.04 - 0.04 * dropout, 3)
+    """Fill in what the user left open. The constants were chosen on the validation splits of docs/quality.md."""
+    voters, usual_length = voters_of(size.terminals, settings), settings.epochs is settings.local_steps is None
+    epochs = settings.epochs or (EPOCHS if size.guessed else min(EPOCHS, MOST_EXAMPLES / size.baskets))
+    batch = min(_power_of_two(max(size.baskets / 128, 32)), LARGEST_BATCH)
     if settings.rule == "sign":  # Its local steps are along the raw gradient, and every vote is at full strength.
-        settings = settings.with_defaults(lr=0.015, local_lr=0.1, local_steps=1)
-    settings = settings.with_defaults(
-        rounds=rounds, local_steps=local_steps, batch_size=batch, lr=lr, local_lr=round(lr / 2, 3), theta=3.5
-    )
+        rounds = 50 * round(_within(epochs * size.baskets / voters / batch, *SIGN_ROUNDS) / 50)
+        settings = settings.with_defaults(rounds=rounds, batch_size=batch, lr=0.015, local_lr=0.1, local_steps=1)
+    rounds = settings.rounds or round(_within(TURNS * size.terminals / voters, *ROUNDS))
+    turn = min(epochs * size.baskets, MOST_EXAMPLES if usual_length else math.inf) / (rounds * voters)
+    batch = settings.batch_size or min(batch, _power_of_two(max(turn / 8, 16)))
+    steps = settings.local_steps or max(turn / batch, 1)
+    examples = steps * batch * rounds * voters
 
-    examples = (settings.rounds or rounds) * voters * local_steps * batch
+    # With few baskets an item and several epochs, a model learns them by heart unless it is held back.
+    risk = min(0.82 - 0.135 * math.log(size.baskets / size.items), 0.5) * min(MOST_EXAMPLES / size.baskets / 4, 1)
     long_run = examples >= LONG_RUN and size.baskets >= 100 * size.items
-    dropout += 0.15 * long_run
+    dropout = max(round(20 * risk), 2) / 20 + 0.2 * long_run
+    local_lr = settings.local_lr or 0.023 * min(voters / USUAL_VOTERS, 1) ** 0.4
     # The log of what weight decay alone would divide the weights by, over the whole run.
-    shrinkage = min(2 * dropout * examples / (PASSES * size.baskets), 1) / size.basket_size**0.75
-    decay = 2 * shrinkage / (max(settings.rounds or rounds, ROUNDS[0]) * lr)
-    return settings.with_defaults(weight_decay=round(decay, 3)), Config(
+    shrinkage = (5 * dropout - 0.15) * min(examples / size.baskets / 5, 1) / size.basket_size**0.45
+    chosen = {
+        "local_lr": local_lr,
+        "lr": min(6.6 * local_lr * steps**0.2, 100),  # About a third of a vote is then not zero.
+        "weight_decay": min(2 * shrinkage / max(rounds * steps * local_lr, 5), 1),
+    }
+    if settings.local_steps is None:
+        chosen["epochs"] = epochs
+    settings = settings.with_defaults(
+        rounds=rounds,
+        batch_size=batch,
+        deadline=max(DEFAULT_DEADLINE, min(round(steps * batch / SLOWEST_PACE), 10**6)),
+        **{name: significant(value) for name, value in chosen.items()},
+    )
+    return settings, Config(
         model="history-encoder",
         dimensions=128 if long_run else 64 if size.items > 500 else 32,
+        heads=2 if long_run else int(size.ordered),
         trait_buckets=TRAIT_BUCKETS * traits,
         ordered=size.ordered,
         dropout=round(100 * dropout),
+        recency=max(round((64 if long_run else 22) / size.basket_size**0.2), 1),
         typical=round(math.log2(max(size.baskets / size.terminals, 1))),
+        guessed=size.guessed,
+        most_examples=MOST_EXAMPLES // size.terminals if size.guessed and usual_length else 0,
     )
 
 
-def own_recipe(recipe: Recipe, config: Config, own: Baskets) -> Recipe:
-    """The run's recipe, scaled so that every basket counts about the same whichever terminal holds it.
+def own_work(manifest: Manifest, config: Config, own: Baskets) -> tuple[int, int, float]:
+    """A terminal's batch size, local steps and weight, such that a basket counts about the same whoever holds it.
 
-    With equal say, a small terminal's few customers would be learnt by heart and a large one's hardly seen. So a
-    large terminal takes more local steps, and a small one smaller batches and fewer non-zero votes. It works
-    this out alone, and tells nobody.
+    With equal say, a small terminal's few customers would be learnt by heart and a large one's hardly seen. Every
+    terminal makes the run's epochs over its own rows, so its work follows from those, and not from the run's guess
+    at them. It works this out alone, and tells nobody.
     """
-    share = min(examples_in(own) / 2**config.typical, 16)
-    if recipe.rule == "sign" or 0.6 < share < 1.7:
-        return recipe
-    steps = max(round(recipe.local_steps * share), 1)
-    batch = max(round(recipe.batch_size * min(recipe.local_steps * share / steps, 1)), min(recipe.batch_size, 8))
-    return replace(recipe, local_steps=steps, batch_size=batch, theta=recipe.theta / math.sqrt(share))
+    recipe, baskets = Recipe.read(manifest), examples_in(own)
+    share = baskets / 2**config.typical
+    scale = 1 if recipe.rule == "sign" or 0.6 < share < 1.7 else math.sqrt(share)
+    batch = round(_within(recipe.batch_size * scale, min(recipe.batch_size, 8), max(recipe.batch_size, LARGEST_BATCH)))
+    weight = 1.0 if config.guessed else min(scale, math.sqrt(3))
+    if recipe.epochs is None:
+        return batch, max(round((recipe.local_steps or 1) * weight), 1), weight
+    return batch, steps_for(min(recipe.epochs * baskets, config.most_examples or math.inf), batch, manifest), weight
 
 
 def _within(value: float, low: float, high: float) -> float:

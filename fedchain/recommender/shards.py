@@ -1,4 +1,4 @@
-"""The recommender as the federation sees it: a network, and each terminal's own rows, loss and recipe."""
+"""The recommender as the federation sees it: a network, and each terminal's own rows and task."""
 
 from dataclasses import dataclass, replace
 
@@ -6,8 +6,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fedchain.errors import InputError
-from fedchain.federation.settings import Recipe, Settings
+from fedchain.federation.settings import Settings
 from fedchain.progress import notices
+from fedchain.protocol.manifest import Manifest
 from fedchain.provenance.verify import VerifiedModel
 from fedchain.recommender import defaults
 from fedchain.recommender.arrays import Bags
@@ -20,7 +21,7 @@ from fedchain.recommender.model.network import Network
 from fedchain.recommender.model.spec import Config, ModelSpec, rebuild
 from fedchain.tables import Attributes, Interactions
 from fedchain.training.hardware import one_core
-from fedchain.training.parameters import Loss
+from fedchain.training.rules import Task
 
 DEFAULT_TERMINALS = 10
 
@@ -39,10 +40,9 @@ class Shard:
         baskets = Baskets(user.astype(np.int32), rows.item[own], None if rows.time is None else rows.time[own])
         return cls(baskets, None if traits is None else traits.take(users.astype(np.int64)))
 
-    def local_task(self, spec: ModelSpec, recipe: Recipe) -> tuple[Loss, Recipe]:
-        """This terminal's loss, and the run's recipe as it applies to a terminal of this size."""
-        own = defaults.own_recipe(recipe, spec.config, self.baskets)
-        return LocalLoss(spec, self.baskets, self.traits, own.batch_size), own
+    def local_task(self, spec: ModelSpec, manifest: Manifest) -> Task:
+        batch_size, steps, weight = defaults.own_work(manifest, spec.config, self.baskets)
+        return Task(LocalLoss(spec, self.baskets, self.traits, batch_size), steps, weight)
 
 
 def deal(rows: Interactions, terminals: int | None, seed: int) -> Interactions:

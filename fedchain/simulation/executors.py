@@ -4,6 +4,7 @@ import logging
 import mmap
 import multiprocessing
 from collections.abc import Callable, Iterator
+from concurrent.futures import FIRST_EXCEPTION, CancelledError, wait
 from contextlib import closing, contextmanager
 from dataclasses import replace
 from typing import Literal, NamedTuple
@@ -13,6 +14,7 @@ import torch
 
 from fedchain.errors import Unavailable
 from fedchain.federation.terminal import Terminal
+from fedchain.progress import REPORT_SECONDS, Progress, Status
 from fedchain.protocol.replay import State, drawn
 from fedchain.protocol.run import Run
 from fedchain.simulation.forks import Forks, can_fork
@@ -33,28 +35,59 @@ START_SECONDS = 10.0
 
 @contextmanager
 def executor(
-    run: Run, journal: Journal, terminal_at: TerminalAt, workers: int | None, processes: bool
+    run: Run, journal: Journal, terminal_at: TerminalAt, progress: Progress, workers: int | None, processes: bool
 ) -> Iterator[Play]:
     """`journal` is the terminals', and has not been used yet."""
-    voters = sum(map(len, run.groups[: run.manifest.groups_per_round]))
-    count = min(workers or _fork_count(voters, run.parameters), voters)
+    voters, meter = sum(map(len, run.groups[: run.manifest.groups_per_round])), _Meter(run, progress)
+    count = min(workers or _worker_count(voters, run.parameters), voters)
     if processes and count > 1 and can_fork():
-        with closing(_Forked(run, journal, terminal_at)) as forked:
+        with closing(_Forked(run, journal, terminal_at, meter)) as forked:
             if forked.start(count):
                 yield forked.play
                 return
 
     def play(state: State) -> None:
-        cohort = [terminal_at(index) for index in drawn(run, state)]
+        cohort, show = [terminal_at(index) for index in drawn(run, state)], meter.start(state)
         for terminal in cohort:
             terminal.offer_key(state)
-        list(pool.map(lambda terminal: terminal.vote(state), cohort))
+        turns = [pool.submit(terminal.vote, state, meter.of(terminal)) for terminal in cohort]
+        while (waited := wait(turns, REPORT_SECONDS, FIRST_EXCEPTION)).not_done:
+            for turn in waited.done:
+                turn.result()
+            show()
+        for turn in turns:
+            turn.result()
 
-    with all_cores(workers) as pool:
+    with all_cores(workers) as pool, closing(meter):
         yield play
 
 
-def _fork_count(voters: int, parameters: int) -> int:
+class _Meter:
+    """How far each terminal has got in its turn, in memory that threads and forks share."""
+
+    def __init__(self, run: Run, progress: Progress) -> None:
+        self._run, self._progress, self._closed = run, progress, False
+        self._done = np.frombuffer(mmap.mmap(-1, 8 * len(run.manifest.terminals)), np.float64)
+
+    def start(self, state: State) -> Callable[[], None]:
+        """Begin a round, and return the function that reports on it."""
+        self._done[:] = 0
+        status, cohort = Status("Training", state.updates, self._run.manifest.updates), drawn(self._run, state)
+        return lambda: self._progress(replace(status, turn=float(self._done[cohort].mean())))
+
+    def of(self, terminal: Terminal) -> Callable[[float], None]:
+        def report(done: float) -> None:
+            if self._closed:
+                raise CancelledError  # Otherwise Ctrl-C would wait for the end of the turn.
+            self._done[terminal.index] = done
+
+        return report
+
+    def close(self) -> None:
+        self._closed = True
+
+
+def _worker_count(voters: int, parameters: int) -> int:
     """Five turns in two forks leave a core idle for a third of the round. In five, the system spreads them evenly."""
     cores = core_count()
     return voters if voters % cores and voters < 4 * cores and voters * parameters <= _SPARE_PARAMETERS else cores
@@ -71,8 +104,8 @@ class _Offer(NamedTuple):
 class _Forked:
     """A turn is taken up from the journal, so any fork can play any terminal."""
 
-    def __init__(self, run: Run, journal: Journal, terminal_at: TerminalAt) -> None:
-        self._run, self._journal, self._terminal_at = run, journal, terminal_at
+    def __init__(self, run: Run, journal: Journal, terminal_at: TerminalAt, meter: _Meter) -> None:
+        self._run, self._journal, self._terminal_at, self._meter = run, journal, terminal_at, meter
         self._forks = Forks(self._work)
         self._weights = np.frombuffer(mmap.mmap(-1, 4 * run.parameters), np.int32)
         """In memory that the forks share."""
@@ -84,7 +117,7 @@ class _Forked:
         try:
             self._journal.share(multiprocessing.get_context("fork").Lock())
             self._forks.start(count)
-            self._forks.run(["try"] * count, START_SECONDS)
+            self._forks.run(["try"] * count, START_SECONDS, _give_up)
         except (OSError, RuntimeError, Unavailable) as error:
             log.debug("Training in threads, as forks do not work here: %r", error)
             self.close()
@@ -99,7 +132,7 @@ class _Forked:
         self._weights[:] = state.weights
         bare, count = replace(state, weights=state.weights[:0]), len(self._forks)
         self._forks.run([_Offer(share.tolist(), bare) for share in np.array_split(drawn(self._run, state), count)])
-        self._forks.run(["vote"] * count)
+        self._forks.run(["vote"] * count, REPORT_SECONDS, self._meter.start(state))
 
     def _work(self, task: _Offer | Literal["try", "vote"]) -> None:
         if isinstance(task, _Offer):
@@ -109,10 +142,14 @@ class _Forked:
                 terminal.offer_key(state)
         elif task == "vote":
             for terminal, state in self._turns:
-                terminal.vote(state)
+                terminal.vote(state, self._meter.of(terminal))
         else:
             torch.set_num_threads(1)
             self._journal.get("state")
             with torch.enable_grad():
                 square = torch.ones(64, 64, requires_grad=True)
                 torch.autograd.grad((square @ square).sum(), square)
+
+
+def _give_up() -> None:
+    raise TimeoutError

@@ -53,17 +53,23 @@ class Forks(Generic[Task]):
             pipe.close()
         self._processes, self._pipes = [], []
 
-    def run(self, tasks: Sequence[Task], timeout: float | None = None) -> None:
-        """Give each fork its task, and wait for all. The first error is raised here, and then only `stop` is left."""
+    def run(
+        self, tasks: Sequence[Task], every: float | None = None, waiting: Callable[[], None] = lambda: None
+    ) -> None:
+        """Give each fork its task, and wait for all, calling `waiting` after `every` seconds without an answer.
+
+        The first error is raised here, and then only `stop` is left.
+        """
         busy, failure = set[Any](self._pipes), None
         try:
             for pipe, task in zip(self._pipes, tasks, strict=True):
                 pipe.send(task)
             while busy and failure is None:
-                if not (ready := wait(busy, timeout)):
-                    raise TimeoutError
-                busy.remove(ready[0])
-                failure = cast(Connection, ready[0]).recv()
+                if ready := wait(busy, every):
+                    busy.remove(ready[0])
+                    failure = cast(Connection, ready[0]).recv()
+                else:
+                    waiting()
         except (EOFError, ConnectionError) as error:
             raise Unavailable(
                 "A worker process was killed, or has crashed.", "If memory ran out, give fewer `workers=`."

@@ -4,13 +4,14 @@ import logging
 import threading
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
 import torch
 
 from fedchain.errors import FedchainError, InputError, Unavailable
-from fedchain.federation.terminal import Train
+from fedchain.federation.terminal import Train, Turn
 from fedchain.protocol.votes import Votes
 from fedchain.protocol.weights import Weights
 
@@ -27,8 +28,8 @@ class _Worker:
         torch.set_num_threads(1)
         self._trainers = trainers
 
-    def train(self, terminal: int, round: int, weights: Weights, memory: bytes) -> tuple[Votes, bytes]:
-        return self._trainers[terminal](round, weights, memory)
+    def train(self, terminal: int, turn: Turn, weights: Weights) -> tuple[Votes, bytes]:
+        return self._trainers[terminal](replace(turn, weights=weights))
 
 
 @contextmanager
@@ -63,19 +64,22 @@ def spread(trainers: Sequence[Train], gpu: bool) -> Iterator[tuple[list[Train], 
     workers = [actor.remote({i: trainers[i] for i in range(first, len(trainers), count)}) for first in range(count)]
     lock, sent = threading.Lock(), dict[int, Any]()
 
-    def train(terminal: int, round: int, weights: Weights, memory: bytes) -> tuple[Votes, bytes]:
+    def train(terminal: int, turn: Turn) -> tuple[Votes, bytes]:
         with lock:
-            if round not in sent:
+            if turn.round not in sent:
                 sent.clear()
-                sent[round] = ray.put(weights)
+                sent[turn.round] = ray.put(turn.weights)
         try:
+            bare = replace(turn, weights=turn.weights[:0], report=None)
             result: tuple[Votes, bytes] = ray.get(
-                workers[terminal % count].train.remote(terminal, round, sent[round], memory)
+                workers[terminal % count].train.remote(terminal, bare, sent[turn.round])
             )
         except ray.exceptions.RayTaskError as error:
             raise (error.cause if isinstance(error.cause, FedchainError) else error) from None
         except ray.exceptions.RayError as error:
             raise Unavailable(f"A Ray worker is lost ({type(error).__name__}).", "Check the cluster.") from error
+        if turn.report:
+            turn.report(1.0)
         return result
 
     try:

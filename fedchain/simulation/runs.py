@@ -103,7 +103,7 @@ def _play(
     with (
         home.journal(run, "coordinator") as coordinators_journal,
         home.journal(run, "terminal") as journal,
-        executor(run, journal, terminal_at, workers, processes) as play,
+        executor(run, journal, terminal_at, context.progress, workers, processes) as play,
     ):
         coordinator = Coordinator(store, coordinators_journal, registry, sender, context.progress)
         # The terminals share one replay, but it is their own: they take nothing from the coordinator's.

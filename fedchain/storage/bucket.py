@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from datetime import timedelta
 from urllib.parse import urlsplit
 
@@ -49,6 +49,11 @@ class Bucket:
             except FileNotFoundError:
                 return None
             return bytes(found.bytes()) if found.meta["size"] <= limit else None
+
+    def has(self, key: str) -> bool:
+        with self._asking("read"), suppress(FileNotFoundError):
+            return bool(self._objects.head(key))
+        return False
 
     def put(self, key: str, data: bytes) -> None:
         with self._asking("write"):

@@ -33,6 +33,9 @@ class Folder:
             self._warn_once(f"Cannot read {error.filename}, so it counts as absent. Its owner must let others read it.")
             return None
 
+    def has(self, key: str) -> bool:
+        return os.path.lexists("/".join((self._root, *_parts(key))))
+
     def put(self, key: str, data: bytes) -> None:
         folder = self._root
         *parents, name = _parts(key)

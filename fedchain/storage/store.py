@@ -1,8 +1,12 @@
 """The object store that parties share: a folder or an S3 bucket."""
 
 import os
-from collections.abc import Iterator
+import time
+from collections import deque
+from collections.abc import Iterator, Mapping
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager
+from functools import cache
 from pathlib import Path
 
 from fedchain.errors import InputError, Unavailable
@@ -11,11 +15,24 @@ from fedchain.storage.bucket import Bucket
 from fedchain.storage.folder import Folder
 from fedchain.waiting import Client, retried
 
+MOST_BYTES_AHEAD = 64_000_000
+_MOST_REQUESTS = 48
+_NEAR_SECONDS = 0.001
+
+
+@cache
+def _requests(process: int) -> ThreadPoolExecutor:
+    """By process, as a fork inherits no threads."""
+    return ThreadPoolExecutor(_MOST_REQUESTS, "store")
+
 
 class Store(Client):
     def __init__(self, url: StrPath, *, create: bool = False) -> None:
         url = os.fspath(url)
         self._objects: Folder | Bucket
+        self._ahead: dict[str, Future[bytes | None]] = {}
+        self._latencies = deque[float](maxlen=4)
+        """The seconds that the latest requests took."""
         if url.startswith("s3://"):
             self.url, self._objects = url, Bucket(url)
         elif "://" in url and not url.startswith("file://"):
@@ -29,15 +46,41 @@ class Store(Client):
                 with self._using("create"):
                     folder.mkdir(parents=True, exist_ok=True)
 
+    def fetch_ahead(self, limits: Mapping[str, int]) -> None:
+        """Start to download these objects side by side, each for the next `get` of its key and limit.
+
+        It drops what an earlier call fetched. A store that answers within a millisecond gains nothing, and is left.
+        """
+        self._ahead, room = {}, MOST_BYTES_AHEAD
+        for key, limit in limits.items() if self.distant and len(limits) > 1 else ():
+            if (room := room - limit) >= 0:
+                self._ahead[key] = _requests(os.getpid()).submit(self._objects.get, key, limit)
+
     @retried
     def get(self, key: str, limit: int) -> bytes | None:
         """An object of over `limit` bytes counts as absent, and is not downloaded."""
         with self._using("read"):
-            return self._objects.get(key, limit)
+            if ahead := self._ahead.pop(key, None):
+                return ahead.result()
+            began = time.monotonic()
+            data = self._objects.get(key, limit)
+            self._latencies.append(time.monotonic() - began)
+            return data
+
+    @property
+    def distant(self) -> bool:
+        """By the time that requests take, as a folder may be a network mount."""
+        return min(self._latencies.copy(), default=0) > _NEAR_SECONDS
+
+    @retried
+    def has(self, key: str) -> bool:
+        with self._using("read"):
+            return self._objects.has(key)
 
     @retried
     def put(self, key: str, data: bytes) -> None:
         """Readers see all of the object or none of it."""
+        self._ahead.pop(key, None)
         with self._using("write"):
             self._objects.put(key, data)
 

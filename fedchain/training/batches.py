@@ -62,6 +62,15 @@ def sampler(data: Data, name: str) -> Sample:
     return sample
 
 
+def length(data: Data) -> int:
+    """The number of examples in data that `sampler` has accepted."""
+    if callable(data):
+        raise InputError("A function that draws batches has no epochs. Give `Settings(local_steps=)`, or a dataset.")
+    if isinstance(data, Mapping) and all(isinstance(key, str) for key in data):
+        data = tuple(data.values())
+    return len(data[0] if isinstance(data, tuple) else data.dataset if isinstance(data, DataLoader) else data)  # type: ignore[arg-type]
+
+
 def moved(batch: Any, device: torch.device) -> Any:
     """The batch on the module's device."""
 

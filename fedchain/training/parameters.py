@@ -76,21 +76,12 @@ class LocalModel:
     def load(self, weights: fixed.Weights) -> None:
         self.flat.copy_(torch.from_numpy(fixed.to_float(weights)))
 
-    def gradient(self, loss: Loss, rng: np.random.Generator) -> list[tuple[Tensor, float]]:
-        """For each tensor, its gradient and the mean of that gradient's squares."""
+    def gradient(self, loss: Loss, rng: np.random.Generator) -> list[Tensor]:
+        """For each tensor. That of an embedding table may be sparse."""
         with torch.enable_grad():
             gradients = torch.autograd.grad(loss(self.module, rng), self._parameters, materialize_grads=True)
         for parameter, view in zip(self._parameters, self.tensors, strict=True):
             # A constraint that assigns to `.data` moves a parameter elsewhere, and so does cuDNN's flattening.
             if parameter.data_ptr() != view.data_ptr():
                 parameter.data = view.copy_(parameter.data)
-        measured = []
-        for name, gradient in zip(self.names, gradients, strict=True):
-            dense = gradient.to_dense()
-            mean_square = float(torch.linalg.vector_norm(dense)) ** 2 / max(dense.numel(), 1)
-            if not np.isfinite(mean_square):
-                raise InputError(
-                    f"The gradient of {name} is not finite. Lower `Settings(local_lr=)`, or mend the loss."
-                )
-            measured.append((dense, mean_square))
-        return measured
+        return list(gradients)

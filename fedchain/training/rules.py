@@ -1,25 +1,43 @@
-"""How a terminal turns its gradients into a vote. The protocol does not depend on this."""
+"""How a terminal gets from local training to a vote. The protocol does not depend on this."""
 
-import math
 import threading
+from collections.abc import Callable
+from dataclasses import dataclass
 
+import msgspec
 import numpy as np
 import torch
-from numpy.typing import NDArray
-from torch import nn
+from torch import Tensor, nn
 
+from fedchain.errors import InputError
 from fedchain.federation.settings import Recipe
-from fedchain.federation.terminal import Train
+from fedchain.federation.terminal import Train, Turn
 from fedchain.protocol.votes import Votes
-from fedchain.protocol.weights import Weights
+from fedchain.protocol.weights import to_float
+from fedchain.training.optimiser import LazyAdam, Moments
 from fedchain.training.parameters import LocalModel, Loss
 
-DECAY = 0.99
-_REMAINDER_UNIT = 16_383
-"""A remainder lies within 2 theta, and is saved as a 16-bit multiple of theta over this."""
+LARGEST_REMAINDER = 4
+"""In votes. What a terminal could not vote for in several turns is out of date."""
+_REMAINDER_UNIT = 32_767 // LARGEST_REMAINDER
+"""A remainder is saved as a 16-bit multiple of the vote's size over this."""
 
-Scales = NDArray[np.float64]
-"""The steps taken so far, then each tensor's running mean of squared gradients."""
+
+@dataclass(frozen=True)
+class Task:
+    """One terminal's local training."""
+
+    loss: Loss
+    steps: int
+    """In a turn."""
+    weight: float = 1.0
+    """What its change is multiplied by before it is voted on."""
+
+
+class _Memory(msgspec.Struct):
+    moments: Moments = msgspec.field(default_factory=Moments)
+    vote_size: float = 0.0
+    remainder: memoryview | None = None
 
 
 class Learner:
@@ -30,80 +48,82 @@ class Learner:
         self._recipe = recipe
         self._local = threading.local()
 
-    def trainer(self, loss: Loss, seed: tuple[int, ...] | None, own: Recipe | None = None) -> Train:
+    def trainer(self, task: Task, seed: tuple[int, ...] | None) -> Train:
         """One terminal's training. With a seed it depends on that and the round, not on threads or restarts.
 
         A separate party gives none: whoever knew its seed could test guesses at its rows.
-        `own` is this terminal's recipe, if that is not the run's.
         """
-        recipe = own or self._recipe
 
-        def train(round: int, weights: Weights, memory: bytes) -> tuple[Votes, bytes]:
-            rng = np.random.default_rng(None if seed is None else (*seed, round))
+        def train(turn: Turn) -> tuple[Votes, bytes]:
+            rng = np.random.default_rng(None if seed is None else (*seed, turn.round))
             if not hasattr(self._local, "model"):
                 self._local.model = LocalModel(self._module)
             model: LocalModel = self._local.model
-            model.load(weights)
-            if recipe.rule == "sign":
-                return sign(model, loss, rng, recipe), b""
-            return carry(model, loss, rng, recipe, memory)
+            model.load(turn.weights)
+            return (sign if self._recipe.rule == "sign" else carry)(model, task, self._recipe, turn, rng)
 
         return train
 
 
-def sign(model: LocalModel, loss: Loss, rng: np.random.Generator, recipe: Recipe) -> Votes:
-    """The method to the letter: t descent steps, the gradient at the point reached, and its sign."""
-    for _ in range(recipe.local_steps):
-        for tensor, (gradient, _) in zip(model.tensors, model.gradient(loss, rng), strict=True):
-            tensor.sub_(gradient, alpha=recipe.local_lr)
-    reached = torch.cat([gradient.flatten() for gradient, _ in model.gradient(loss, rng)])
-    return reached.sign().to(torch.int8).cpu().numpy()
+def sign(model: LocalModel, task: Task, recipe: Recipe, turn: Turn, rng: np.random.Generator) -> tuple[Votes, bytes]:
+    """signSGD, and the method to the letter: t descent steps, the gradient at the point reached, and its sign."""
+    for step in range(1, task.steps + 1):
+        for tensor, gradient in zip(model.tensors, model.gradient(task.loss, rng), strict=True):
+            tensor.add_(gradient, alpha=-recipe.local_lr)
+        if turn.report:
+            turn.report(step / task.steps)
+    reached = torch.cat([gradient.to_dense().flatten() for gradient in model.gradient(task.loss, rng)])
+    _require_finite(model, reached)
+    return reached.sign().to(torch.int8).cpu().numpy(), b""
 
 
-def carry(
-    model: LocalModel, loss: Loss, rng: np.random.Generator, recipe: Recipe, memory: bytes
-) -> tuple[Votes, bytes]:
-    """Vote only where the scaled gradients have added up to half of theta, and carry the rest over."""
-    count = len(model.tensors)
-    if memory:
-        scales = np.frombuffer(memory, "<f8", 1 + count).copy()
-        remainder = np.frombuffer(memory, "<i2", offset=scales.nbytes) * np.float32(1 / _REMAINDER_UNIT)
-    else:
-        # From zero, a terminal with few turns would never reach the threshold.
-        scales = first_scales(model)
-        remainder = rng.spawn(1)[0].random(model.flat.numel(), np.float32) - np.float32(0.5)
+def carry(model: LocalModel, task: Task, recipe: Recipe, turn: Turn, rng: np.random.Generator) -> tuple[Votes, bytes]:
+    """Train, vote on the change, and carry what the vote could not express over to the next turn: error feedback."""
+    try:
+        memory = msgspec.msgpack.decode(turn.memory, type=_Memory)
+    except msgspec.DecodeError:  # There is none before the first turn, and another release's is of no use.
+        memory = _Memory()
+    optimiser = LazyAdam(model.tensors, memory.moments)
+    descend(model, task, optimiser, recipe.local_lr * turn.remaining, recipe.weight_decay, rng, turn.report)
 
-    total = torch.from_numpy(remainder).to(model.flat.device)
-    descend(model, loss, rng, recipe, scales, total)
-    x = total.cpu().numpy()
-    vote = (x >= 0.5).view(np.int8) - (x <= -0.5).view(np.int8)
-    x -= vote
-    x.clip(-2, 2, out=x)
-    x *= _REMAINDER_UNIT
-    kept = np.rint(x, out=x).astype("<i2")
-    return vote, b"".join((scales.data, kept.data))
-
-
-def first_scales(model: LocalModel) -> Scales:
-    return np.zeros(1 + len(model.tensors), "<f8")
+    # In votes, and with a gradient's sign: the protocol subtracts the tally.
+    wanted = model.flat.cpu().numpy()
+    wanted -= to_float(turn.weights)
+    wanted *= -task.weight / turn.vote_size
+    if memory.remainder is not None:
+        wanted += np.frombuffer(memory.remainder, "<i2") * np.float32(
+            memory.vote_size / turn.vote_size / _REMAINDER_UNIT
+        )
+    vote = (wanted >= 0.5).view(np.int8) - (wanted <= -0.5).view(np.int8)
+    wanted -= vote
+    wanted.clip(-LARGEST_REMAINDER, LARGEST_REMAINDER, out=wanted)
+    wanted *= _REMAINDER_UNIT
+    remainder = np.rint(wanted, out=wanted).astype("<i2")
+    return vote, msgspec.msgpack.encode(_Memory(optimiser.moments(), turn.vote_size, remainder.data))
 
 
 def descend(
-    model: LocalModel, loss: Loss, rng: np.random.Generator, recipe: Recipe, scales: Scales, total: torch.Tensor
+    model: LocalModel,
+    task: Task,
+    optimiser: LazyAdam,
+    lr: float,
+    weight_decay: float,
+    rng: np.random.Generator,
+    report: Callable[[float], None] | None = None,
 ) -> None:
-    """Take the local steps, updating `scales` and adding the directions to `total` in units of theta.
+    """A turn of AdamW. The decay of all its steps comes first, so that no step need touch every weight."""
+    if weight_decay:
+        model.flat.mul_(max(1 - lr * weight_decay, 0) ** task.steps)
+    for step in range(1, task.steps + 1):
+        optimiser.step(model.gradient(task.loss, rng), lr)
+        if report:
+            report(step / task.steps)
+    _require_finite(model, model.flat)
 
-    The scale is one number a tensor. With one a parameter, as in Adam, a terminal that never sold an
-    item would vote it down at full strength.
-    """
-    if recipe.weight_decay:
-        total.add_(model.flat, alpha=recipe.weight_decay / recipe.theta)
-    totals, squares = model.split(total), scales[1:]
-    for left in reversed(range(recipe.local_steps)):
-        scales[0] += 1
-        for i, (gradient, mean_square) in enumerate(model.gradient(loss, rng)):
-            squares[i] = DECAY * squares[i] + (1 - DECAY) * mean_square
-            scale = math.sqrt((1 - DECAY ** scales[0]) / max(squares[i], 1e-60))
-            totals[i].add_(gradient, alpha=scale / math.sqrt(recipe.local_steps) / recipe.theta)
-            if left:
-                model.tensors[i].sub_(gradient, alpha=scale * recipe.local_lr)
+
+def _require_finite(model: LocalModel, flat: Tensor) -> None:
+    if not flat.sum().isfinite():
+        for name, part in zip(model.names, model.split(flat), strict=True):
+            if not part.isfinite().all():
+                remedy = "Lower `Settings(local_lr=)`, or mend the loss."
+                raise InputError(f"The gradient of {name} is not finite. {remedy}")

@@ -12,9 +12,8 @@ import torch
 from torch import Tensor, nn
 
 from fedchain.errors import InputError
-from fedchain.federation.terminal import Train
+from fedchain.federation.terminal import Train, Turn
 from fedchain.protocol.votes import Votes
-from fedchain.protocol.weights import Weights
 from fedchain.training.batches import Sample, moved
 from fedchain.training.frozen import frozen_tensors, raw
 from fedchain.training.module_checks import changed_buffer
@@ -59,9 +58,9 @@ def _global_rng() -> AbstractContextManager[object]:
 def alone(train: Train) -> Train:
     """For a model whose backward pass draws on the global generator too: whole turns wait for each other."""
 
-    def waiting(round: int, weights: Weights, memory: bytes) -> tuple[Votes, bytes]:
+    def waiting(turn: Turn) -> tuple[Votes, bytes]:
         with _global_rng():
-            return train(round, weights, memory)
+            return train(turn)
 
     return waiting
 

@@ -19,8 +19,8 @@ from tests.support.commands import contents
 from tests.support.scripted import offline_run, small_genesis
 
 
-def plus_ones(round, weights, memory):
-    return np.ones(weights.size, np.int8), memory + b"spent"
+def plus_ones(turn):
+    return np.ones(turn.weights.size, np.int8), turn.memory + b"spent"
 
 
 @pytest.fixture
@@ -69,7 +69,7 @@ def test_a_terminal_without_its_latest_notes_does_not_sign_or_mask_again(group, 
     before = contents(Path(store.store.url))
     with Journal(tmp_path / "new.sqlite", durable=False) as journal:
         journal.save({"0/turn": backup})
-        again = Terminal(store, journal, 0, signers[0], lambda _, weights, __: (np.zeros(weights.size, np.int8), b""))
+        again = Terminal(store, journal, 0, signers[0], lambda turn: (np.zeros(turn.weights.size, np.int8), b""))
         again.offer_key(state)
         again.vote(state)
     assert contents(Path(store.store.url)) == before
@@ -91,9 +91,7 @@ def test_the_coordinator_waits_out_a_forged_vote_and_counts_the_real_one(group):
 
 def test_a_group_with_an_illegal_sum_is_left_out(group):
     store, journal, signers, terminals, state = group
-    terminals[2] = Terminal(
-        store, journal, 2, signers[2], lambda _, weights, __: (np.full(weights.size, 3, np.int8), b"")
-    )
+    terminals[2] = Terminal(store, journal, 2, signers[2], lambda turn: (np.full(turn.weights.size, 3, np.int8), b""))
     for terminal in terminals:
         terminal.offer_key(state)
     for terminal in terminals:

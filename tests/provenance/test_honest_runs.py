@@ -37,7 +37,7 @@ def with_absences(run, seed):
         {"terminals": 17, "group_size": 8},
         {"terminals": 23, "votes": "open"},
         {"terminals": 4, "cohort": 1, "votes": "open"},
-        {"terminals": 10, "lr": 100, "theta": 20, "votes": "open"},
+        {"terminals": 10, "lr": 100, "votes": "open"},
     ],
     ids=str,
 )

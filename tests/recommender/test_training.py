@@ -12,24 +12,29 @@ import fedchain
 from fedchain import Columns, Encoders, InputError, Settings
 from fedchain.api.recommenders import prepare, read_tables
 from fedchain.context import Context
+from fedchain.federation.planning import Participants, plan_run
 from fedchain.federation.settings import Recipe
 from fedchain.protocol.encoding import encode
+from fedchain.protocol.manifest import Party
 from fedchain.provenance.parents import load_parent
 from fedchain.recommender import defaults, shards
 from fedchain.recommender.evaluation import baselines
-from fedchain.recommender.model.baskets import Baskets
+from fedchain.recommender.model.baskets import Baskets, Windows
 from fedchain.recommender.model.loss import LocalLoss
+from fedchain.recommender.model.network import MEMORY
 from fedchain.recommender.model.ranking import Ranker
+from fedchain.recommender.model.softmax import log_partition
 from fedchain.recommender.model.spec import ModelSpec, rebuild
 from fedchain.recommender.toy_shop import AISLES
 from tests.support.commands import contents
+from tests.support.scripted import small_genesis
 
 
 @pytest.fixture
 def train(tmp_path_factory, described):
     def train(data, rounds=2, terminals=3, **options):
         out = tmp_path_factory.mktemp("out")
-        settings = Settings(rounds=rounds)
+        settings = Settings(rounds=rounds, epochs=1)
         return fedchain.train(data, out, terminals=terminals, settings=settings, home=described.home, **options)
 
     return train
@@ -88,7 +93,7 @@ def test_a_long_tail_of_orders_given_as_items_publishes_no_column_about_customer
     assert not (trained.model / "content.msgpack").exists()
 
 
-def design_of(simulation):
+def spec_of(simulation):
     return ModelSpec.read(simulation.genesis.files, simulation.genesis.layout)
 
 
@@ -97,7 +102,7 @@ def test_a_child_with_a_grown_catalogue_starts_where_its_parent_stopped(describe
     grown = pd.concat([old[1:], pd.DataFrame({"sku": ["a", "z"], "title": ["Fine pets", "Fine toys"]})])
     parent = load_parent(described.path, Context(described.home))
     tables = read_tables(described.orders, grown, None, 3, Columns(), Settings())
-    spec = design_of(prepare(tables, Encoders(), Settings()))
+    spec = spec_of(prepare(tables, Encoders(), Settings()))
     spec, child = shards.first_network(spec, 0, parent)
 
     def scores(spec, network):
@@ -117,9 +122,9 @@ def test_a_child_with_a_grown_catalogue_starts_where_its_parent_stopped(describe
 
 def test_sets_without_times_are_learnt(described):
     tables = read_tables(described.orders, None, None, 3, Columns(time="none"), Settings())
-    prepared = prepare(tables, Encoders(), Settings(rounds=50, batch_size=64))
-    spec, everything = design_of(prepared), shards.Shard.of(tables.rows, None)
-    ranker = baselines.pooled(spec, everything, prepared.settings, 1, lambda: None)
+    prepared = prepare(tables, Encoders(), Settings(epochs=20, batch_size=64))
+    spec, everything = spec_of(prepared), shards.Shard.of(tables.rows, None)
+    ranker = baselines.pooled(spec, everything, Recipe.of(prepared.settings), 0)
     owned = [spec.catalogue.index(f"{aisle}-{n}") for aisle in AISLES for n in (0, 1)]
     sets = Baskets(np.arange(16, dtype=np.int32) // 2, np.array(owned, np.int32), None)
     best = ranker(sets, np.arange(8, dtype=np.int32), None)[0].argmax(1).tolist()
@@ -136,7 +141,7 @@ def test_the_smallest_data_trains(train):
 def test_a_loss_takes_its_randomness_from_its_generator_alone(described):
     tables = read_tables(described.orders, None, described.customers, 3, Columns(), Settings())
     spec, share = (
-        design_of(prepare(tables, Encoders(), Settings())),
+        spec_of(prepare(tables, Encoders(), Settings())),
         shards.shards_of(tables.rows, tables.traits)[0],
     )
     network, loss = spec.network(), LocalLoss(spec, share.baskets, share.traits, 32)
@@ -149,29 +154,77 @@ def test_a_loss_takes_its_randomness_from_its_generator_alone(described):
 @pytest.mark.parametrize("terminals", [3, 10, 1000])
 def test_defaults_are_valid_and_bounded_at_any_size(items, baskets, terminals):
     settings, config = defaults.choose(Settings(), defaults.Size(items, baskets, terminals), traits=False)
-    examples = settings.rounds * settings.local_steps * settings.batch_size * defaults.voters_of(terminals, settings)
     assert msgspec.json.decode(encode(config), type=type(config)) == config
     assert defaults.ROUNDS[0] <= settings.rounds <= defaults.ROUNDS[1]
-    assert examples <= 1.3 * defaults.MOST_EXAMPLES
+    assert settings.epochs * baskets <= 1.01 * defaults.MOST_EXAMPLES
 
 
-def test_what_the_user_sets_stays_and_more_rounds_train_longer():
+def test_what_the_user_sets_stays_and_a_longer_run_gets_a_wider_model_and_a_later_deadline():
     size = defaults.Size(4000, 10**6, 10)
     usual, narrow = defaults.choose(Settings(), size, traits=False)
-    longer, wide = defaults.choose(Settings(rounds=3000, lr=0.5), size, traits=False)
-    assert longer == replace(usual, rounds=3000, lr=0.5, weight_decay=longer.weight_decay)
+    longer, wide = defaults.choose(Settings(epochs=200, lr=0.5), size, traits=False)
+    assert (longer.epochs, longer.lr, longer.rounds) == (200, 0.5, usual.rounds)
     assert wide.dimensions > narrow.dimensions
+    assert longer.deadline > usual.deadline
 
 
-@pytest.mark.parametrize("share", [1 / 8, 1, 8])
-def test_a_terminal_works_and_weighs_in_proportion_to_its_baskets(share):
-    settings, config = defaults.choose(Settings(), defaults.Size(100, 2**13 * 10, 10), traits=False)
-    count, recipe = int(2**13 * share), Recipe.of(settings)
-    own = defaults.own_recipe(
-        recipe, config, Baskets(np.zeros(count, np.int32), np.zeros(count, np.int32), np.arange(count))
-    )
-    assert own.local_steps * own.batch_size == recipe.local_steps * recipe.batch_size * share
-    assert (recipe.theta / own.theta) ** 2 == pytest.approx(share)
+def work_of(baskets, size, settings=None):
+    """The examples that a terminal with so many baskets sees in a run, and its weight."""
+    settings, config = defaults.choose(settings or Settings(), size, traits=False)
+    roster = [Party(str(i), f"0x{i + 1:040x}") for i in range(size.terminals)]
+    manifest = plan_run(small_genesis(), Participants(1, f"0x{0:040x}", f"0x{0:040x}", roster), settings).manifest
+    own = Baskets(np.zeros(baskets, np.int32), np.zeros(baskets, np.int32), np.arange(baskets))
+    batch, steps, weight = defaults.own_work(manifest, config, own)
+    return batch * steps * manifest.updates * manifest.groups_per_round / len(manifest.groups), weight
+
+
+def test_a_terminal_works_and_weighs_by_its_baskets():
+    work = [work_of(baskets, defaults.Size(100, 2**13 * 10, 10)) for baskets in (2**10, 2**13, 2**16)]
+    assert [examples / defaults.EPOCHS for examples, _ in work] == pytest.approx([2**10, 2**13, 2**16], rel=0.15)
+    assert work[0][1] < work[1][1] == 1 < work[2][1]
+
+
+@pytest.mark.parametrize("baskets", [3_000, 700_000])
+@pytest.mark.parametrize("error", [0.01, 0.1, 10])
+def test_a_terminals_work_does_not_depend_on_a_guess_at_the_size(baskets, error):
+    true, guess = defaults.Size(7000, 3 * baskets, 3), defaults.Size(7000, 3 * baskets * error, 3, guessed=True)
+    assert work_of(baskets, guess) == pytest.approx(work_of(baskets, true), rel=0.2)
+    assert work_of(baskets, guess, Settings(epochs=50))[0] == pytest.approx(50 * baskets, rel=0.2)
+
+
+@pytest.mark.parametrize("time", [None, "none"])
+def test_a_steps_gradient_of_each_item_table_has_only_the_rows_of_its_batch(described, time):
+    tables = read_tables(described.orders, None, described.customers, 3, Columns(time=time), Settings())
+    spec = replace(described.model.spec, catalogue=[""] * 50_000, content=None)
+    shard, network = shards.Shard.of(tables.rows, tables.traits), spec.network()
+    LocalLoss(spec, shard.baskets, shard.traits, 64)(network, np.random.default_rng(0)).backward()
+    rows = [len(p.grad.coalesce().values()) for p in network.parameters() if len(p) == 50_000]
+    assert len(rows) == 4
+    assert max(rows) < 2000
+
+
+def test_the_softmax_denominator_and_its_gradients_are_those_of_autograd():
+    torch.manual_seed(0)
+    customers, items, offset, shift = (torch.randn(*s, requires_grad=True) for s in [(5, 3), (4, 3), (4,), (3,)])
+    cells, scale, inputs = torch.tensor([7, 0, 18]), torch.tensor([0.4, 1, 0]), (customers, items, offset, shift)
+    logits = (customers @ items.T + offset).flatten()
+    plain = logits.index_copy(0, cells, logits[cells] * scale + shift).view(5, 4).logsumexp(1)
+    ours = log_partition(customers, items, offset, cells, scale, shift)
+    torch.testing.assert_close(ours, plain)
+    torch.testing.assert_close(*(torch.autograd.grad(each @ torch.arange(5.0), inputs) for each in (ours, plain)))
+
+
+def test_a_moment_sees_no_later_basket_and_no_other_customer(described):
+    network, user = described.model.network, np.repeat(np.arange(2, dtype=np.int32), 4)
+    assert network.attention.output.any()
+
+    def vectors(items):
+        baskets = Baskets(user, np.array(items, np.int32), np.arange(8))
+        windows = Windows(np.array([0]), baskets.span(baskets.owner)[0][None])
+        return network.customers(baskets.histories(windows, MEMORY), network.item_vectors(np.arange(48)))
+
+    same = torch.isclose(vectors([1, 2, 3, 4, 5, 6, 7, 8]), vectors([1, 40, 3, 4, 5, 6, 7, 8]), atol=1e-5).all(1)
+    assert same.tolist() == [True, True, False, False, True, True, True, True]
 
 
 def cut_features(spec):

@@ -23,7 +23,7 @@ class Killed(BaseException):
 
 def train(out, **options):
     data = [(torch.randn(9, 40, generator=torch.Generator().manual_seed(i)),) for i in range(3)]
-    options = {"settings": fedchain.Settings(rounds=3, batch_size=2, theta=1), "workers": 1} | options
+    options = {"settings": fedchain.Settings(rounds=3, batch_size=2, local_steps=2), "workers": 1} | options
     return fedchain.train_module(
         Point(40), lambda point, batch: (point.w - batch[0]).square().mean(), data, out, **options
     )

@@ -14,8 +14,8 @@ from fedchain.protocol.run import RunRef
 from tests.support.scripted import small_genesis
 
 
-def random_votes(round, weights, memory):
-    return np.random.default_rng(round).integers(-1, 2, weights.size, np.int8), b"memory"
+def random_votes(turn):
+    return np.random.default_rng(turn.round).integers(-1, 2, turn.weights.size, np.int8), b"memory"
 
 
 def terminal(run, store, home, *, rpc=None, train=random_votes, progress=silent, follow_tally=False):

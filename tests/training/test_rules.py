@@ -1,18 +1,24 @@
 """The vote rules, on examples small enough to work out on paper."""
 
+import time
+from collections import Counter
+
 import numpy as np
 import pytest
 import torch
 from torch import nn
+from torch.nn import functional
 
 import fedchain
 from fedchain.federation.settings import Recipe
+from fedchain.federation.terminal import Turn
 from fedchain.protocol.run import RunRef
 from fedchain.protocol.tally import VoteFile
 from fedchain.protocol.votes import decode_open
 from fedchain.storage.run_store import RunStore
 from fedchain.storage.store import Store
-from fedchain.training.rules import Learner
+from fedchain.training.optimiser import BETAS, LazyAdam, Moments
+from fedchain.training.rules import Learner, Task
 
 
 class Point(nn.Module):
@@ -53,29 +59,107 @@ def test_sign_follows_the_method_to_the_letter(tmp_path):
     assert fedchain.load_module(Point(), trained.model).w.tolist() == [3 / 8, 0, -1 / 4]
 
 
-def votes_of(gradient, turns, rule="carry"):
-    recipe = Recipe.of(fedchain.Settings(rule=rule, theta=4, local_steps=1))
-    train, memory = Learner(Point(len(gradient)), recipe).trainer(lambda point, _: point.w @ gradient, (0,)), b""
-    for round in range(1, turns + 1):
-        vote, memory = train(round, np.zeros(len(gradient), np.int32), memory)
-        yield vote
+def turns_of(loss, size, vote_sizes, *, steps=1, memory=b"", **settings):
+    """A terminal's votes, if the shared weights never move."""
+    recipe = Recipe.of(fedchain.Settings(local_steps=steps, **{"local_lr": 0.1} | settings))
+    train = Learner(Point(size), recipe).trainer(Task(lambda point, _: loss(point.w), steps), (0,))
+    for round, vote_size in enumerate(vote_sizes, 1):
+        vote, memory = train(Turn(round, np.zeros(size, np.int32), memory, vote_size, remaining=1))
+        yield vote.tolist()
 
 
-def test_carry_votes_add_up_to_the_scaled_gradient():
-    gradient = torch.tensor([3.0, -1.0, 0.1, 0.0])
-    total = np.sum(list(votes_of(gradient, 200)), axis=0)
-    expected = 200 * gradient / gradient.square().mean().sqrt() / 4
-    assert total == pytest.approx(expected.numpy(), abs=1)
-    assert total[3] == 0
+def slope(*gradient):
+    return lambda w: w @ torch.tensor(gradient)
 
 
-def test_carry_does_not_depend_on_the_scale_of_the_loss():
-    gradient = torch.tensor([3.0, -1.0, 0.5, 0.0])
-    assert np.array_equal(list(votes_of(gradient, 20)), list(votes_of(gradient * 1024, 20)))
+def test_carry_votes_on_the_change_and_carries_the_rest():
+    """On a slope each Adam step moves a weight by the learning rate: 0.3 in a turn of three, against a vote of 1.
+
+    What is wanted grows as 0.3, 0.6 (vote, leaving -0.4), -0.1, 0.2, and, once a vote is worth 0.5, 0.5 (vote).
+    """
+    votes = list(turns_of(slope(5.0, -1e-3, 0.0), 3, [1, 1, 1, 1, 0.5], steps=3))
+    assert votes == [[0, 0, 0], [1, -1, 0], [0, 0, 0], [0, 0, 0], [1, -1, 0]]
+
+
+def test_carry_forgets_what_is_over_four_votes():
+    recipe = Recipe.of(fedchain.Settings(local_steps=1, local_lr=1))
+    train = Learner(Point(1), recipe).trainer(Task(lambda point, _: point.w.sum(), 1), (0,))
+    votes, memory = [], b""
+    for remaining in [1] + [0] * 9:  # The first turn asks for a thousand votes, and the others for none.
+        vote, memory = train(Turn(1, np.zeros(1, np.int32), memory, 1e-3, remaining))
+        votes += vote.tolist()
+    assert votes == [1] * 5 + [0] * 5
+
+
+def test_a_memory_of_the_first_release_is_dropped():
+    old = np.array([7, 0.5], "<f8").tobytes() + np.array([100], "<i2").tobytes()
+    assert list(turns_of(slope(1.0), 1, [0.1], memory=old)) == [[1]]
 
 
 @pytest.mark.parametrize("rule", ["carry", "sign"])
 @pytest.mark.parametrize("value", [np.nan, np.inf])
 def test_a_gradient_that_is_not_finite_is_an_error(rule, value):
     with pytest.raises(fedchain.InputError, match="gradient of w is not finite"):
-        next(votes_of(torch.tensor([1.0, value]), 1, rule))
+        next(turns_of(slope(1.0, value), 2, [1], rule=rule))
+
+
+def test_dense_steps_are_torchs_adam_across_turns():
+    ours, theirs = torch.zeros(50), nn.Parameter(torch.zeros(50))
+    reference, moments = torch.optim.Adam([theirs], 0.01, BETAS), Moments()
+    for gradients in torch.randn(4, 5, 50, generator=torch.Generator().manual_seed(0)):
+        optimiser = LazyAdam([ours], moments)
+        for theirs.grad in gradients:
+            optimiser.step([theirs.grad], 0.01)
+            reference.step()
+        moments = optimiser.moments()
+    assert ours.tolist() == pytest.approx(theirs.tolist(), abs=5e-4)
+
+
+@pytest.mark.parametrize("rows", [[1, 4], [4, 1, 4]], ids=["ascending", "repeated"])
+def test_a_sparse_step_touches_only_its_rows(rows):
+    table = torch.zeros(6, 2, requires_grad=True)
+    optimiser = LazyAdam([table.data], Moments())
+    for used in ([0], rows):
+        before = table.detach().clone()
+        optimiser.step(
+            torch.autograd.grad(functional.embedding(torch.tensor(used), table, sparse=True).sum(), table), 0.1
+        )
+    assert (table < before).all(1).nonzero().flatten().tolist() == [1, 4]
+    assert torch.equal(table[[0, 2, 3, 5]], before[[0, 2, 3, 5]])
+
+
+def test_epochs_say_how_long_to_train_whatever_the_rounds(tmp_path):
+    seen = Counter()
+
+    def loss(point, batch):
+        seen[int(batch[0][0])] += len(batch[0])
+        return point.w.square().sum()
+
+    data = [(torch.full((size,), i),) for i, size in enumerate((40, 80, 400))]
+    for rounds in (2, 5):
+        seen.clear()
+        settings = fedchain.Settings(epochs=2, rounds=rounds, batch_size=4)
+        fedchain.train_module(Point(), loss, data, tmp_path / str(rounds), settings=settings, workers=1)
+        assert seen == {0: 80 + 4, 1: 160, 2: 800}, "and one batch to try the loss out"
+    with pytest.raises(fedchain.InputError, match="has no epochs"):
+        fedchain.train_module(Point(), loss, [lambda *_: None] * 3, tmp_path / "out", settings=settings)
+    assert not (tmp_path / "out").exists()
+
+
+@pytest.mark.parametrize("processes", [False, True])
+def test_progress_moves_within_a_turn_and_an_interrupt_does_not_wait_for_its_end(tmp_path, processes):
+    shares = set()
+
+    def progress(status):
+        shares.add(status.turn)
+        if len(shares) > 2:
+            raise KeyboardInterrupt
+
+    def loss(point, _):
+        time.sleep(0.01)
+        return point.w.square().sum()
+
+    options = {"settings": fedchain.Settings(rounds=1, local_steps=10**6), "progress": progress, "processes": processes}
+    with pytest.raises(KeyboardInterrupt):
+        fedchain.train_module(Point(), loss, [lambda *_: None] * 3, tmp_path / "out", **options)
+    assert 0 < max(shares) < 1

@@ -1,6 +1,6 @@
 """What a federated model is compared with: counting, and the same network trained without votes."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import replace
 
 import numpy as np
@@ -15,13 +15,14 @@ from fedchain.recommender.model.loss import LocalLoss
 from fedchain.recommender.model.network import Network
 from fedchain.recommender.model.ranking import Ranker, Scorer
 from fedchain.recommender.model.spec import ModelSpec
-from fedchain.recommender.shards import Shard
+from fedchain.recommender.shards import Shard, choose_for
 from fedchain.tables import Interactions
-from fedchain.training import rules
-from fedchain.training.parameters import LocalModel, Loss, trained_parameters
+from fedchain.training.optimiser import LazyAdam, Moments
+from fedchain.training.parameters import LocalModel, weights_of
+from fedchain.training.rules import Task, descend
 
-Tick = Callable[[], None]
-"""Called after every round. It may raise, to stop the training."""
+Report = Callable[[float], None]
+"""Called after every step. It may raise, to stop the training."""
 
 
 def popularity(past: Interactions) -> Scorer:
@@ -48,49 +49,27 @@ def buy_again(past: Interactions) -> Scorer:
     return score
 
 
-def pooled(spec: ModelSpec, everything: Shard, settings: Settings, voters: int, tick: Tick) -> Scorer:
-    """A federation's training, with its settings and number of examples, on one machine that holds every row."""
-    recipe = Recipe.of(settings)
-    task = LocalLoss(spec, everything.baskets, everything.traits, recipe.batch_size), recipe
-    cohorts = [range(voters)] * (settings.rounds or 0)
-    return Ranker(train_in_floats(spec.network(settings.seed), [task] * voters, recipe, cohorts, settings.seed, tick))
+def pooled(spec: ModelSpec, everything: Shard, recipe: Recipe, seed: int, report: Report | None = None) -> Scorer:
+    """The run's network, epochs and batch size, trained with plain AdamW on one machine that holds every row."""
+    settings = Settings(votes="open", epochs=recipe.epochs, batch_size=recipe.batch_size, seed=seed)
+    return _in_floats(spec, everything, choose_for([everything], len(spec.catalogue), settings)[0], report)
 
 
-def alone(spec: ModelSpec, own: Shard, most_rounds: int, seed: int, tick: Tick) -> Scorer:
+def alone(spec: ModelSpec, own: Shard, seed: int, report: Report | None = None) -> Scorer:
     """Training on one terminal's rows, with the defaults for their size."""
-    voters, baskets = defaults.USUAL_VOTERS, defaults.examples_in(own.baskets)
-    size = defaults.Size(len(spec.catalogue), baskets, voters, own.baskets.timed, len(own.baskets.item) / baskets)
-    settings, config = defaults.choose(Settings(seed=seed), size, traits=own.traits is not None)
-    settings = replace(settings, rounds=min(settings.rounds or most_rounds, most_rounds))
-    return pooled(replace(spec, config=config), own, settings, voters, tick)
+    settings, config = choose_for([own], len(spec.catalogue), Settings(votes="open", seed=seed))
+    return _in_floats(replace(spec, config=config), own, settings, report)
 
 
-def train_in_floats(
-    network: Network,
-    tasks: Sequence[tuple[Loss, Recipe]],
-    recipe: Recipe,
-    cohorts: Sequence[Sequence[int]],
-    seed: int,
-    tick: Tick = lambda: None,
-) -> Network:
-    """The `carry` rule without its rounding. With a run's cohorts and seed, it sees that run's examples.
-
-    A turn still moves a weight by at most one vote's worth. Without that bound, floats train a worse model.
-    """
-    model = LocalModel(network)
-    weights = torch.cat([parameter.detach().flatten() for parameter in trained_parameters(network).values()])
-    memories = [(rules.first_scales(model), torch.zeros_like(weights)) for _ in tasks]
-    for update, cohort in enumerate(cohorts):
-        tally = torch.zeros_like(weights)
-        for terminal in cohort:
-            (loss, own), (scales, total) = tasks[terminal], memories[terminal]
-            model.flat.copy_(weights)
-            rules.descend(model, loss, np.random.default_rng((seed, terminal, update + 1)), own, scales, total)
-            spent = total.clamp(-1, 1)
-            total.sub_(spent).clamp_(-2, 2)
-            tally += spent
-        weights.sub_(tally, alpha=recipe.lr * recipe.theta * (1 - update / len(cohorts)) / len(cohort))
-        tick()
-    model.flat.copy_(weights)
+def _in_floats(spec: ModelSpec, rows: Shard, settings: Settings, report: Report | None) -> Scorer:
+    """No vote rounds or bounds anything here. The rounds are only the stages in which the learning rate falls."""
+    recipe, stages, network = Recipe.of(settings), settings.rounds or 1, spec.network(settings.seed)
+    steps = (recipe.epochs or 0) * defaults.examples_in(rows.baskets) / recipe.batch_size
+    task = Task(LocalLoss(spec, rows.baskets, rows.traits, recipe.batch_size), max(round(steps / stages), 1))
+    model, rng = LocalModel(network), np.random.default_rng(settings.seed)
+    model.load(weights_of(network))
+    optimiser = LazyAdam(model.tensors, Moments())
+    for stage in range(stages):
+        descend(model, task, optimiser, recipe.local_lr * (1 - stage / stages), recipe.weight_decay, rng, report)
     assert isinstance(model.module, Network)
-    return model.module
+    return Ranker(model.module)

@@ -8,9 +8,9 @@ from functools import cached_property
 
 import numpy as np
 
-from fedchain.federation.settings import Settings
+from fedchain.federation.settings import Recipe, Settings
 from fedchain.progress import Progress, Status
-from fedchain.recommender import defaults, shards
+from fedchain.recommender import shards
 from fedchain.recommender.arrays import Bags, Users
 from fedchain.recommender.evaluation import BASELINES, baselines
 from fedchain.recommender.evaluation.metrics import Evaluation, Holdout, Method, Ranked, rank, summarise
@@ -61,8 +61,7 @@ def compare(
 def of_member(holdout: Holdout, traits: Bags | None, progress: Progress, model: Recommender) -> Evaluation:
     """On one member's own rows, which are all that it has to pool."""
     holdout = replace(holdout, past=shards.deal(holdout.past, 1, seed=0))
-    settings = Settings(votes="open", rounds=model.run.manifest.updates)
-    return compare(Trial(holdout, traits), model, settings, set(BASELINES) - {"pooled"}, progress)
+    return compare(Trial(holdout, traits), model, Settings(votes="open"), set(BASELINES) - {"pooled"}, progress)
 
 
 def _trained(
@@ -74,22 +73,21 @@ def _trained(
     past = trial.holdout.past
     assert past.terminal is not None
     own = shards.shards_of(past, trial.traits)
-    settings, _ = shards.choose_for(list(own.values()), len(past.items), replace(settings, rule="carry"))
+    recipe = Recipe.of(shards.choose_for(list(own.values()), len(past.items), settings)[0])
     # A customer of several terminals is served by the one that they bought from last.
     users = np.unique(trial.holdout.user)
     served_by = past.terminal[past.user.searchsorted(users, "right") - 1]
     stopped = threading.Event()
 
-    def tick() -> None:
+    def tick(_: float) -> None:
         if stopped.is_set():
             raise CancelledError
 
     def pooled() -> _Results:
-        voters = round(defaults.voters_of(len(own), settings))
-        return trial.rank(baselines.pooled(spec, shards.Shard.of(past, trial.traits), settings, voters, tick))
+        return trial.rank(baselines.pooled(spec, shards.Shard.of(past, trial.traits), recipe, settings.seed, tick))
 
     def alone(terminal: int) -> _Results:
-        scorer = baselines.alone(spec, own[terminal], settings.rounds or 1, settings.seed, tick)
+        scorer = baselines.alone(spec, own[terminal], settings.seed, tick)
         return trial.rank(scorer, users[served_by == terminal])
 
     with all_cores() as pool:

@@ -1,5 +1,6 @@
 """Customers' purchases as baskets in order, and the histories that training and serving cut from them."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
@@ -106,13 +107,13 @@ class Baskets:
         slot = window * slots + self.basket[rows] - (windows.start - back)[window]
         return Histories(slots, slot, self.item[rows], depth)
 
-    def repeats(self, windows: Windows, among: NDArray[np.bool_] | None = None) -> Repeats:
+    def repeats(self, windows: Windows, among: Callable[[Indices], NDArray[np.bool_]] | None = None) -> Repeats:
         """Every item, or every one that `among` marks, in each moment's whole history."""
         length = windows.first.shape[1]
         window, rows = self.rows(windows.first[:, 0], windows.start + length - 1)
         wanted = self._until[rows] >= windows.start[window]
         if among is not None:
-            wanted &= among[self.item[rows]]
+            wanted &= among(self.item[rows])
         window, rows = window[wanted], rows[wanted]
         start, basket = windows.start[window], self.basket[rows]
         low, high = np.maximum(basket + 1 - start, 0), np.minimum(self._until[rows] + 1 - start, length)

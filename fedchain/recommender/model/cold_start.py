@@ -36,7 +36,8 @@ def compatible(spec: ModelSpec, parent: ModelSpec) -> ModelSpec:
     buckets = parent.config.trait_buckets or spec.config.trait_buckets
     known = dict(zip(parent.catalogue, parent.titles or (), strict=False))
     titles = spec.titles or [known.get(item, "") for item in spec.catalogue]
-    config = msgspec.structs.replace(spec.config, dimensions=parent.config.dimensions, trait_buckets=buckets)
+    shared = {"dimensions": parent.config.dimensions, "heads": parent.config.heads or spec.config.heads}
+    config = msgspec.structs.replace(spec.config, trait_buckets=buckets, **shared)
     return replace(spec, config=config, titles=titles if any(titles) else None)
 
 

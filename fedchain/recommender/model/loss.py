@@ -1,24 +1,23 @@
 """One terminal's loss: predict its own customers' baskets among a sample of the catalogue."""
 
+import math
 from dataclasses import replace
 from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 import torch
-from numpy.typing import NDArray
 from torch import Tensor, nn
 from torch.nn import functional
 
 from fedchain.recommender.arrays import Bags, Floats, Indices, Users
 from fedchain.recommender.model.baskets import Baskets, Histories, Repeats, Windows
-from fedchain.recommender.model.network import COLD_BIAS_SCALE, MEMORY, Network
+from fedchain.recommender.model.network import COLD_BIAS_SCALE, HABIT, MEMORY, Network
+from fedchain.recommender.model.softmax import log_partition
 from fedchain.recommender.model.spec import ModelSpec
 
-_RECENCY = 16
-"""A basket with this many after it counts half as much as its customer's last: serving starts from there."""
 _NEGATIVES = 400
-"""In a batch, for a small catalogue and baskets of one item. Larger ones get a few times as many."""
+"""In a batch, for a small catalogue and baskets of one item. Larger ones get up to twice as many."""
 _LONGEST_WINDOW = 32
 _LARGEST_SET = 200
 """Of a larger set of items, one example takes about this many."""
@@ -46,18 +45,21 @@ class LocalLoss:
         self._dropout = spec.config.dropout / 100
         self._first, end = own.span(own.owner)
         if own.timed:
-            self._weight = 1 / (1 + (end - 1 - np.arange(len(own))) / _RECENCY)
+            self._weight = 1 / (1 + (end - 1 - np.arange(len(own))) / spec.config.recency)
             self._weight[self._first == np.arange(len(own))] *= 0.3  # There is no history to learn from.
         else:
             self._weight = np.sqrt(np.diff(own.starts))
         self._cumulative = np.cumsum(self._weight)
 
         items = len(spec.catalogue)
-        negatives = _NEGATIVES * np.clip(items / 3500, 1, 100) ** 0.25 * min(len(own.item) / len(own), 16) ** 0.125
+        negatives = _NEGATIVES * np.clip(items / 3500, 1, 3) ** 0.25 * min(len(own.item) / len(own), 16) ** 0.125
         counts = np.bincount(own.item, minlength=items)
         popularity = (counts + 0.2 * max(counts.mean(), 1)) ** 0.75
-        self._chance = np.minimum(negatives * popularity / popularity.sum(), 1).astype(np.float32)
-        """That an item is among a batch's negatives."""
+        self._rate = np.minimum(negatives * popularity / popularity.sum(), 1)
+        """(I,): how often an item is drawn as a negative, in an average batch."""
+        self._rate_sums = np.cumsum(self._rate)
+        self._column = np.full(items, -1, np.int32)
+        """(I,): an item's place among the negatives of the batch in hand. It is -1 between batches."""
 
     def __call__(self, network: nn.Module, rng: np.random.Generator) -> Tensor:
         assert isinstance(network, Network)
@@ -70,21 +72,24 @@ class LocalLoss:
         assert network.cold_bias is not None
         assert network.first_traits is not None
         rows = rng.integers(len(self._own.item), size=self._batch_size)
-        bought, negatives = self._own.item[rows], np.flatnonzero(self._negatives(rng))
+        bought, (negatives, log_weight) = self._own.item[rows], self._negatives(rng)
         customers = network.strangers(len(rows), self._some_traits(self._own.owner[self._own.basket[rows]], rng))
         vectors = network.item_vectors(np.append(bought, negatives))
-        bias = COLD_BIAS_SCALE * network.pick(network.cold_bias, np.append(bought, negatives))
+        bias = COLD_BIAS_SCALE * network.rows(network.cold_bias, np.append(bought, negatives))
         scores = (customers * vectors[: len(rows)]).sum(1) + bias[: len(rows)]
-        offset = bias[len(rows) :] - network.tensor(np.log(self._chance[negatives]))
-        logits = torch.addmm(offset, customers, vectors[len(rows) :].T)
-        logits = logits.masked_fill(network.tensor(bought[:, None] == negatives), _MASKED)
-        cross_entropy = functional.softplus(_log_sum_exp(logits) - scores).mean()
+        own = network.tensor(np.flatnonzero(bought[:, None] == negatives))
+        offset, none = bias[len(rows) :] + network.tensor(log_weight), scores.new_zeros(len(own))
+        rest = log_partition(customers, vectors[len(rows) :], offset, own, none, none + _MASKED)
+        cross_entropy = functional.softplus(rest - scores).mean()
         return cross_entropy + _TRAITS_PENALTY * network.first_traits.square().sum()
 
-    def _negatives(self, rng: np.random.Generator) -> NDArray[np.bool_]:
-        sampled: NDArray[np.bool_] = rng.random(len(self._chance), np.float32) < self._chance
-        sampled[rng.integers(len(sampled))] |= not sampled.any()
-        return sampled
+    def _negatives(self, rng: np.random.Generator) -> tuple[Indices, Floats]:
+        """A stratified sample of the catalogue, and the log of how many items each of them stands for."""
+        count = math.ceil(self._rate_sums[-1])
+        spacing = self._rate_sums[-1] / count
+        drawn = self._rate_sums[:-1].searchsorted((np.arange(count) + rng.random(count)) * spacing)
+        negatives, times = np.unique(drawn, return_counts=True)
+        return negatives, np.log(times * spacing / self._rate[negatives]).astype(np.float32)
 
     def _some_traits(self, owner: Users, rng: np.random.Generator) -> Bags | None:
         """Some go without, as some customers will."""
@@ -96,8 +101,7 @@ class LocalLoss:
         baskets, windows, weight, owner = batch
         end = windows.end.ravel()
         moment, rows = baskets.rows(end, end + 1)
-        bought, sampled = baskets.item[rows], self._negatives(rng)
-        negatives = np.flatnonzero(sampled)
+        bought, (negatives, log_weight) = baskets.item[rows], self._negatives(rng)
 
         recalled = rng.random(len(end), np.float32) > _HISTORY_DROPOUT
         traits = self._some_traits(owner, rng)
@@ -110,28 +114,42 @@ class LocalLoss:
         vectors = network.item_vectors(used)
         customers = network.customers(histories, vectors, traits, partial(_dropped, self._dropout, rng))
         customers = _dropped(min(self._dropout - 0.05, 0.2), rng, customers)
-        positive_vectors, negative_vectors = network.pick(vectors, targets).split([len(bought), len(negatives)])  # type: ignore[no-untyped-call]
+        positive_vectors, negative_vectors = network.pick(vectors, targets).tensor_split([len(bought)])
+        tables = network.item_bias, network.repeat_item
+        bias, readiness = (network.pick(network.rows(table, used), targets) for table in tables)
 
-        def bonus(repeats: Repeats, usual: Tensor) -> Tensor:
-            return network.repeat_bonus(customers, repeats, usual) * network.tensor(recalled[repeats.moment])
+        def rescoring(repeats: Repeats, target: Indices) -> tuple[Tensor, Tensor]:
+            """A repeat's score is its usual one times the first of these, plus the second."""
+            known = network.tensor(recalled[repeats.moment].astype(np.float32))
+            return 1 - HABIT * known, known * network.repeat_score(customers, repeats, network.pick(readiness, target))
 
-        scores = (network.pick(customers, moment) * positive_vectors).sum(1) + network.pick(network.item_bias, bought)
+        scores = (network.pick(customers, moment) * positive_vectors).sum(1) + bias[: len(bought)]  # (purchases,)
         which, repeats = baskets.repeated(windows, moment, rows)
-        scores = scores.index_add(0, network.tensor(which), bonus(repeats, network.pick(scores, which)))
+        scale, shift = rescoring(repeats, which)
+        scores = scores.index_copy(0, network.tensor(which), network.pick(scores, which) * scale + shift)
 
-        # Each negative stands for 1 / chance items, so the sum over them estimates that over the catalogue.
-        log_chance = np.log(self._chance[negatives])
-        offset = network.pick(network.item_bias, negatives) - network.tensor(log_chance)
-        logits = torch.addmm(offset, customers, negative_vectors.T).flatten()
-        repeats, column, hit = baskets.repeats(windows, sampled), np.cumsum(sampled) - 1, sampled[bought]
-        again = repeats.moment * len(negatives) + column[repeats.item]
-        usual = network.pick(logits, again) + network.tensor(log_chance[column[repeats.item]])
-        own = moment[hit] * len(negatives) + column[bought[hit]]
-        changes = torch.cat((bonus(repeats, usual), usual.new_full((len(own),), _MASKED)))
-        logits = logits.index_add(0, network.tensor(np.append(again, own)), changes).view(len(end), -1)
+        try:
+            self._column[negatives] = np.arange(len(negatives))
+            repeats = baskets.repeats(windows, lambda items: self._column[items] >= 0)
+            column, bought_column = self._column[repeats.item].astype(np.int64), self._column[bought]
+        finally:
+            self._column[negatives] = -1
+        # A negative that its moment's basket holds is no negative there. One that is also a repeat is listed once.
+        again = repeats.moment * len(negatives) + column
+        own = np.zeros(len(end) * len(negatives), bool)
+        own[(moment * len(negatives) + bought_column)[bought_column >= 0]] = True
+        scale, shift = rescoring(repeats, len(bought) + column)
+        shift = shift + (1 - scale) * network.tensor(log_weight[column]) + network.tensor(own[again]) * _MASKED
+        own[again] = False
+        cells = network.tensor(np.append(again, np.flatnonzero(own)))
+        scale = functional.pad(scale, (0, len(cells) - len(again)))
+        shift = functional.pad(shift, (0, len(cells) - len(again)), value=_MASKED)
+        # With their weights, the sum over the negatives estimates that over the whole catalogue.
+        offset = bias[len(bought) :] + network.tensor(log_weight)
+        rest = log_partition(customers, negative_vectors, offset, cells, scale, shift)
 
         share = (weight[moment] * np.bincount(moment)[moment] ** -0.35).astype(np.float32)
-        return _cross_entropy(network, scores, moment, _log_sum_exp(logits)) @ network.tensor(share / share.sum())
+        return _cross_entropy(network, scores, moment, rest) @ network.tensor(share / share.sum())
 
     def _draw(self, count: int, rng: np.random.Generator) -> Indices:
         return np.asarray(self._cumulative.searchsorted(rng.random(count) * self._cumulative[-1]))
@@ -163,16 +181,10 @@ class LocalLoss:
         return _Batch(split, Windows(end - 1, first[:, None]), np.ones(len(chosen), np.float32), owner)
 
 
-def _log_sum_exp(scores: Tensor) -> Tensor:
-    """Of each row. Unlike torch's own, it takes the exponentials once for both passes."""
-    peak = scores.detach().amax(1)
-    return (scores - peak[:, None]).exp_().sum(1).log() + peak
-
-
-def _cross_entropy(network: Network, scores: Tensor, moment: Indices, log_partition: Tensor) -> Tensor:
+def _cross_entropy(network: Network, scores: Tensor, moment: Indices, rest: Tensor) -> Tensor:
     """Minus the log of each purchase's share, among its own basket and its moment's negatives: a sampled softmax."""
-    lead = (scores - network.pick(log_partition, moment)).double()
-    basket = lead.new_zeros(len(log_partition)).index_add(0, network.tensor(moment), lead.clamp(max=600).exp())
+    lead = (scores - network.pick(rest, moment)).double()
+    basket = lead.new_zeros(len(rest)).index_add(0, network.tensor(moment), lead.clamp(max=600).exp())
     return (network.pick(basket.log1p(), moment) - lead).float()
 
 

@@ -27,6 +27,9 @@ HABIT = 0.6
 # sums many weights into each output, and diverges at the pace that item vectors need.
 _DENSE_SCALE, _LENGTH_SCALE, _CONTENT_SCALE, _TRAITS_SCALE = 0.15, 0.1, 0.5, 0.2
 _REPEAT_SCALE, _LOYALTY_SCALE, COLD_BIAS_SCALE = 2.0, 0.3, 3.0
+_QUERY_SCALE = 0.25
+_HIDDEN = np.float32(-50)
+"""Added to the logit of a basket that is yet to come, or is another customer's."""
 
 _FADING = np.array(DECAYS)[:, None] ** np.arange(MEMORY)
 _FADING[_FADING < 1e-4] = 0  # Their products would be subnormal numbers, which are slow.
@@ -43,12 +46,45 @@ class Layers(NamedTuple):
     down: tuple[Tensor, Tensor]
 
 
+class Attention(nn.Module):
+    """Dot-product attention (Vaswani et al., 2017) from a moment's state to the baskets before it, in H heads.
+
+    The baskets serve as keys and values as they are, and each head learns a bias for a basket's age.
+    """
+
+    def __init__(self, query: nn.Parameter) -> None:
+        super().__init__()
+        dimensions, heads = len(query), query.shape[1] // len(query)
+        self.query = query  # (D, H * D)
+        self.ages = nn.Parameter(-0.7 * torch.arange(MEMORY).log1p().repeat(heads, 1))  # (H, MEMORY)
+        # From zero, so that a network starts with the very scores of a parent that had no attention.
+        self.output = nn.Parameter(torch.zeros(heads * dimensions, dimensions))
+
+    def forward(
+        self, state: Tensor, baskets: Tensor, histories: Histories, dropout: Callable[[Tensor], Tensor] | None
+    ) -> Tensor:
+        """From (M, D) states and (windows, slots, D) baskets to (M, D)."""
+        (windows, slots, dimensions), length = baskets.shape, histories.depth.shape[1]
+        age = _ages(slots, length)[0]
+        seen = (age >= 0) & (age < histories.depth[..., None])
+        hidden = torch.from_numpy(np.where(seen, np.float32(0), _HIDDEN)).to(state.device)[:, :, None]
+        by_age = self.ages.index_select(1, torch.from_numpy(age.clip(0, MEMORY - 1).ravel()).to(state.device))
+        queries = functional.layer_norm(state, (dimensions,)) @ (self.query * (_DENSE_SCALE * _QUERY_SCALE))
+        logits = torch.bmm(queries.view(windows, -1, dimensions), baskets.mT).view(windows, length, -1, slots)
+        weights = (logits + by_age.view(-1, length, slots).transpose(0, 1) + hidden).softmax(-1)
+        read = torch.bmm(weights.view(windows, -1, slots), baskets).view(len(state), -1)
+        read = read * torch.from_numpy(histories.depth.reshape(-1, 1) > 0).to(state.device)
+        return (dropout(read) if dropout else read) @ (self.output * _DENSE_SCALE)
+
+
 class Network(nn.Module):
     """It has no per-customer parameters, so the chain covers all of it and a new customer is served at once."""
 
     features: Tensor | None
 
-    def __init__(self, items: int, dimensions: int, features: Floats | None, trait_buckets: int, seed: int) -> None:
+    def __init__(
+        self, items: int, dimensions: int, features: Floats | None, trait_buckets: int, heads: int, seed: int
+    ) -> None:
         super().__init__()
         rng, views = np.random.default_rng(seed), len(DECAYS)
 
@@ -74,6 +110,9 @@ class Network(nn.Module):
         self.traits = nn.Parameter(torch.zeros(trait_buckets, dimensions)) if trait_buckets else None
         self.first_appeal = nn.Parameter(torch.zeros(items)) if trait_buckets else None
         self.first_traits = nn.Parameter(torch.zeros(trait_buckets, dimensions)) if trait_buckets else None
+        self.attention = (
+            Attention(drawn(dimensions, heads * dimensions, (3 * dimensions) ** -0.5 / _DENSE_SCALE)) if heads else None
+        )
         self.register_buffer("features", None if features is None else torch.from_numpy(features), persistent=False)
 
     @property
@@ -93,9 +132,15 @@ class Network(nn.Module):
         """`table[rows]`, whose own backward pass is several times slower on a CPU."""
         return table.index_select(0, self.tensor(rows))
 
+    def rows(self, table: Tensor, items: Indices) -> Tensor:
+        """`table[items]` of a table with a row for each item. Its gradient is sparse: it has those rows alone."""
+        if table.ndim == 1:
+            return table.gather(0, self.tensor(items), sparse_grad=True)
+        return functional.embedding(self.tensor(items), table, sparse=True)
+
     def item_vectors(self, items: Indices) -> Tensor:
         """(len(items), D): what was learnt about each item, on top of what its content says."""
-        own = self.pick(self.items, items)
+        own = self.rows(self.items, items)
         if self.features is None or self.content is None:
             return own
         return torch.addmm(own, self.pick(self.features, items), self.content, alpha=_CONTENT_SCALE)
@@ -118,13 +163,16 @@ class Network(nn.Module):
 
         Once training is over, `layers` can be worked out once and passed in.
         """
-        views = self._views(histories, vectors)
+        baskets = self._baskets(histories, vectors)
+        views = self._views(histories, baskets)
         views = dropout(views) if dropout else views
         lengths = np.frexp(histories.depth.ravel())[1].astype(np.int64)
         mix, gate, up, down = layers or self.layers()
         state = torch.addmm(self.pick(self.lengths, lengths), views, mix, beta=_LENGTH_SCALE)
         if traits is not None and self.traits is not None:
             state = state + self._described(self.traits, traits)
+        if self.attention is not None:
+            state = state + self.attention(state, baskets, histories, dropout)
         gated = functional.silu(gate[0].addmm(state, gate[1])) * up[0].addmm(state, up[1])
         customers: Tensor = self.norm(state + down[0].addmm(gated, down[1]))
         return customers
@@ -140,25 +188,25 @@ class Network(nn.Module):
             return self.items.new_zeros(count, self.items.shape[1])
         return self._described(self.first_traits, traits)
 
-    def repeat_bonus(
-        self, customers: Tensor, repeats: Repeats, scores: Tensor, by_item: Tensor | None = None
-    ) -> Tensor:
-        """What having bought an item before adds to these scores of it. It is far below 0 where nobody buys twice.
+    def repeat_score(self, customers: Tensor, repeats: Repeats, readiness: Tensor) -> Tensor:
+        """What takes the place of `HABIT` of each repeat's usual score. It is far below 0 where nobody buys twice.
 
-        `by_item` stands in for `repeat_item` in a catalogue that has grown.
+        `readiness` is the `repeat_item` of each repeat.
         """
         loyalty = self.pick(customers @ self.repeat_customer * _LOYALTY_SCALE, repeats.moment)
         habit = (self.repeat * _REPEAT_SCALE) @ self.tensor(repeats.features)
-        readiness = self.pick(self.repeat_item if by_item is None else by_item, repeats.item)
-        return (habit + loyalty).add(readiness, alpha=_REPEAT_SCALE).sub(scores, alpha=HABIT)
+        return (habit + loyalty).add(readiness, alpha=_REPEAT_SCALE)
 
-    def _views(self, histories: Histories, vectors: Tensor) -> Tensor:
-        """(M, V * D): for each moment, the fading sums of the baskets before it, side by side and at a steady scale."""
-        (windows, length), slots = histories.depth.shape, histories.slots
+    def _baskets(self, histories: Histories, vectors: Tensor) -> Tensor:
+        """(windows, slots, D): each basket's items, summed and brought to a steady scale."""
+        windows, slots = len(histories.depth), histories.slots
         sizes = np.bincount(histories.slot, minlength=windows * slots)
         weights = sizes[histories.slot].astype(np.float32) ** -0.5
-        baskets = self._sums(vectors, histories.item, np.cumsum(sizes) - sizes, weights).view(windows, slots, -1)
+        return self._sums(vectors, histories.item, np.cumsum(sizes) - sizes, weights).view(windows, slots, -1)
 
+    def _views(self, histories: Histories, baskets: Tensor) -> Tensor:
+        """(M, V * D): for each moment, the fading sums of the baskets before it, side by side and at a steady scale."""
+        (windows, length), slots = histories.depth.shape, histories.slots
         age, fading = _ages(slots, length)
         mixing = (age < histories.depth[..., None]).astype(np.float32)[:, :, None] * fading
         mixing *= _UNIT[histories.depth][..., None]

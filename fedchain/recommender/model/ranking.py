@@ -10,7 +10,7 @@ from torch import Tensor
 from fedchain.recommender.arrays import Bags, Floats, Indices, Users
 from fedchain.recommender.model.baskets import Baskets, Repeats
 from fedchain.recommender.model.cold_start import item_table
-from fedchain.recommender.model.network import MEMORY, Network
+from fedchain.recommender.model.network import HABIT, MEMORY, Network
 
 Scorer = Callable[[Baskets, Users, Bags | None], tuple[Tensor, Repeats]]
 """To a fresh matrix of scores, with a row for each customer, and what each has bought."""
@@ -50,8 +50,8 @@ class Ranker:
             strangers = self._network.strangers(len(new), None if traits is None else traits.take(new))
             scores[new] = torch.addmm(self._cold_bias, strangers, self._across)
         cells = torch.from_numpy(repeats.moment * len(self.vectors) + repeats.item)
-        usual = scores.take(cells)
-        scores.put_(cells, usual + self._network.repeat_bonus(customers, repeats, usual, self._repeat_item))
+        habit = self._network.repeat_score(customers, repeats, self._repeat_item[repeats.item])
+        scores.put_(cells, habit.add(scores.take(cells), alpha=1 - HABIT))
         return scores, repeats
 
 

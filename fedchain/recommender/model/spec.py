@@ -23,7 +23,7 @@ TITLES_FILE, CONTENT_FILE = "titles.json", "content.msgpack"
 _Title = Annotated[str, Meta(max_length=LONGEST_TITLE)]
 
 
-class Config(Document, frozen=True, kw_only=True):
+class Config(Document, frozen=True, kw_only=True, omit_defaults=True):
     model: Literal["history-encoder"]
     dimensions: Annotated[int, Meta(ge=1, le=512)]
     trait_buckets: Annotated[int, Meta(ge=0, le=16_384)]
@@ -34,6 +34,14 @@ class Config(Document, frozen=True, kw_only=True):
     """Per cent."""
     typical: Annotated[int, Meta(ge=0, le=40)]
     """The run is planned for terminals of about 2 ** typical baskets."""
+    guessed: bool = False
+    """Whether that is only a guess from the size of the catalogue."""
+    most_examples: Annotated[int, Meta(ge=0)] = 0
+    """Unless 0, a terminal with so many baskets that the run's epochs would take more examples makes fewer."""
+    heads: Annotated[int, Meta(ge=0, le=8)] = 0
+    """Of attention. Models of the first release have none."""
+    recency: Annotated[int, Meta(ge=1, le=10_000)] = 16
+    """In training, a basket with this many after it counts half as much as its customer's last."""
 
 
 @dataclass(frozen=True)
@@ -73,7 +81,9 @@ class ModelSpec:
 
     def network(self, seed: int = 0) -> Network:
         features = self.content.matrix() if self.content else None
-        return Network(len(self.catalogue), self.config.dimensions, features, self.config.trait_buckets, seed)
+        return Network(
+            len(self.catalogue), self.config.dimensions, features, self.config.trait_buckets, self.config.heads, seed
+        )
 
     def _check(self, layout: Layout) -> None:
         items = len(self.catalogue)
