@@ -35,13 +35,13 @@ def generate(path: Path, rows: int, times: str) -> None:
     )
 
 
-def measure(path: Path) -> tuple[int, float, float]:
-    """Rows kept, seconds, and the process's peak memory in bytes."""
-    start = time.perf_counter()
+def measure(path: Path) -> tuple[int, float, float, float]:
+    """Rows kept, seconds by the clock and of CPU time, and the process's peak memory in bytes."""
+    start, cpu_start = time.perf_counter(), time.process_time()
     kept = read_interactions(path).summary.kept
-    seconds = time.perf_counter() - start
+    seconds, cpu = time.perf_counter() - start, time.process_time() - cpu_start
     peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
-    return kept, seconds, peak * (1 if sys.platform == "darwin" else 1024)
+    return kept, seconds, cpu, peak * (1 if sys.platform == "darwin" else 1024)
 
 
 def main() -> None:
@@ -49,15 +49,15 @@ def main() -> None:
     parser.add_argument("--rows", type=int, nargs="+", default=[1_000_000, 10_000_000])
     parser.add_argument("--times", choices=TIMES, default="iso")
     arguments = parser.parse_args()
-    print("| Rows | Kept | File, MB | Seconds | Peak, GB |\n|---:|---:|---:|---:|---:|")
+    print("| Rows | Kept | File, MB | Seconds | CPU seconds | Peak, GB |\n|---:|---:|---:|---:|---:|---:|")
     workers = multiprocessing.get_context("spawn").Pool(1, maxtasksperchild=1)
     with workers, tempfile.TemporaryDirectory() as folder:
         path = Path(folder, "orders.csv")
         for rows in arguments.rows:
             workers.apply(generate, (path, rows, arguments.times))
-            kept, seconds, peak = workers.apply(measure, (path,))
+            kept, seconds, cpu, peak = workers.apply(measure, (path,))
             size = path.stat().st_size
-            print(f"| {rows:,} | {kept:,} | {size / 1e6:.0f} | {seconds:.1f} | {peak / 1e9:.2f} |")
+            print(f"| {rows:,} | {kept:,} | {size / 1e6:.0f} | {seconds:.1f} | {cpu:.1f} | {peak / 1e9:.2f} |")
 
 
 if __name__ == "__main__":

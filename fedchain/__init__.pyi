@@ -4,11 +4,13 @@ from .api.checking import runs as runs
 from .api.checking import verify as verify
 from .api.demo import demo as demo
 from .api.evaluating import evaluate as evaluate
+from .api.forgetting import forget as forget
 from .api.modules import load_module as load_module
 from .api.modules import module_terminal as module_terminal
 from .api.modules import open_module_run as open_module_run
 from .api.modules import train_module as train_module
 from .api.parties import coordinate as coordinate
+from .api.previewing import preview as preview
 from .api.recommenders import open_run as open_run
 from .api.recommenders import terminal as terminal
 from .api.recommenders import train as train

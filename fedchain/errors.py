@@ -1,6 +1,7 @@
 """The errors that fedchain raises on purpose, each with the exit code of its commands."""
 
 import re
+import shlex
 
 _ARGUMENT = re.compile(r"`(?:(Columns|Encoders|Settings)\()?([a-z_]+)=([^`()]*)\)?`")
 _COLUMNS = ("user", "item", "time", "quantity", "terminal", "items_id", "customers_id")
@@ -42,6 +43,6 @@ def as_flags(message: str) -> str:
         owner, name, value = found.groups()
         name += "_encoder" if owner == "Encoders" else "_column" if owner == "Columns" and name in _COLUMNS else ""
         spelled = {"k": "-k", "accept_disputes": "--accept-dispute"}.get(name, "--" + name.replace("_", "-"))
-        return spelled if value in ("", "True") else spelled + " " + value.strip("'\"")
+        return spelled if value in ("", "True") else spelled + " " + shlex.quote(value.strip("'\""))
 
     return _ARGUMENT.sub(flag, message)

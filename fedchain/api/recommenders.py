@@ -28,6 +28,7 @@ from fedchain.recommender.arrays import Bags
 from fedchain.recommender.content.features import Encoders
 from fedchain.recommender.evaluation import comparison
 from fedchain.recommender.evaluation.metrics import Evaluation, hold_out
+from fedchain.recommender.evaluation.output import require_evaluation_output
 from fedchain.recommender.model.network import Network
 from fedchain.recommender.model.spec import ModelSpec
 from fedchain.recommender.reading import read_items, read_purchases, read_traits
@@ -192,6 +193,8 @@ def terminal(
         on_plan: Is shown the roster and the costs before training starts.
     """
     context, columns = Context(**options), replace(columns or Columns(), terminal=None)
+    if holdout:
+        require_evaluation_output(Path(out) / EVALUATION_FILE)
     comparisons: list[Callable[[Recommender], Evaluation]] = []
 
     def join(joined: Run, files: dict[str, bytes]) -> Train:

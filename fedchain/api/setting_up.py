@@ -13,6 +13,7 @@ from fedchain.protocol.encoding import Malformed
 from fedchain.protocol.manifest import Party
 from fedchain.storage.home import Home
 from fedchain.storage.keys import create_key, read_key
+from fedchain.storage.outputs import refuse_inside_model
 
 _CARD_BYTES = 4096
 
@@ -35,6 +36,7 @@ def keygen(
 ) -> Party:
     """Write the card of the home's key, made now if it has none, or of `key`. A card holds no secret."""
     place, card_file = Home(home), Path(output)
+    refuse_inside_model(card_file)
     try:
         Party(name, "")
     except Malformed as error:

@@ -7,7 +7,7 @@ import signal
 import sys
 from collections.abc import Sequence
 
-from fedchain.cli import checking, federating, recommending, serving, training
+from fedchain.cli import checking, federating, previewing, recommending, serving, training
 from fedchain.cli.console import Console
 from fedchain.cli.parser import Parser
 from fedchain.errors import FedchainError, Unavailable
@@ -19,7 +19,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     arguments = list(sys.argv[1:] if argv is None else argv)
     console = Console(json="--json" in arguments)
     parser = Parser.root()
-    for module in (training, recommending, serving, checking, federating):
+    for module in (training, previewing, recommending, serving, checking, federating):
         module.add_commands(parser)
     resume = ""
     if argv is None:

@@ -1,4 +1,4 @@
-"""The commands of separate parties: keygen, open, coordinate, terminal, witness, dispute and revoke."""
+"""The commands of separate parties: keygen, open, coordinate, terminal, witness, dispute, revoke and forget."""
 
 import sys
 from argparse import Namespace
@@ -38,8 +38,8 @@ def add_commands(root: Parser) -> None:
     parser.add_argument("--patience", type=int, metavar="N", help="void rounds in a row that stop it (default: 10)")
     parser.add_argument("--max-lag", type=int, metavar="N", help="rounds that the chain may lag (default: 512)")
     parser.add_argument("--size", type=int, metavar="N", help="about how many baskets the members hold together")
-    options.add_attributes(parser, items=True)
-    options.add_encoding(parser.add_argument)
+    options.add_attributes(parser, items=True, publishing=True)
+    options.add_opening(parser.add_argument)
     options.add_settings(parser)
     options.add_chain(parser, key="coordinates and pays", registry=True)
 
@@ -72,6 +72,10 @@ def add_commands(root: Parser) -> None:
 
     parser = root.command("revoke", revoke, "revoke a run for good, as its coordinator or with other witnesses")
     _add_run(parser, key="is the coordinator's or the witness's, or pays")
+    parser.add_argument("--yes", action="store_true", help="do not ask first")
+
+    parser = root.command("forget", forget, "remove all that this home keeps of a run")
+    parser.add_argument("run", metavar="RUN", help="a run, or a model folder")
     parser.add_argument("--yes", action="store_true", help="do not ask first")
 
 
@@ -126,11 +130,24 @@ def dispute(args: Namespace, console: Console) -> int:
 
 
 def revoke(args: Namespace, console: Console) -> int:
-    if sys.stdin.isatty() and not args.yes:
-        console.note(["A revoked run's model never verifies again. Type `revoke` to go on:"])
-        if sys.stdin.readline().strip() != "revoke":
-            raise InputError("Nothing was revoked. To skip the question, give --yes.")
+    _confirm(args, console, "revoke", "A revoked run's model never verifies again.")
     result = options.call(fedchain.revoke, args, console)
     pending = f"Signed. The run is not revoked yet: it has {result.signed} of the {result.needed} signatures needed."
     console.result(result, ["The run is revoked." if result.stage == "revoked" else pending])
     return 0
+
+
+def forget(args: Namespace, console: Console) -> int:
+    _confirm(args, console, "forget", "This home will no longer trust the run, nor resume or revoke a simulated one.")
+    result = options.call(fedchain.forget, args, console)
+    store = f"store ({result.store})" if result.store else "store"
+    lines = [f"The home {result.home} keeps nothing of the run now.", f"Its model folders and {store} were left alone."]
+    console.result(result, lines)
+    return 0
+
+
+def _confirm(args: Namespace, console: Console, command: str, consequence: str) -> None:
+    if sys.stdin.isatty() and not args.yes:
+        console.note([f"{consequence} Type `{command}` to go on:"])
+        if sys.stdin.readline().strip() != command:
+            raise InputError("Nothing was changed. To skip the question, give --yes.")

@@ -38,29 +38,40 @@ def add_columns(parser: Parser) -> None:
     add = parser.group("reading purchases (a column is a header, or a position from 1)")
     add("--user-column", metavar="C")
     add("--item-column", metavar="C")
-    add("--time-column", metavar="C", help="`none` treats each customer's items as a set")
+    add("--time-column", metavar="C", help="or DATE+TIME; `none` treats each customer's items as a set")
     add("--quantity-column", metavar="C", help="rows not above 0 are returns; `none` keeps them")
+    add("--where", action="append", metavar="C=V,V", help="keep rows with these values; also C!=V and C>=4")
+    add("--guest", action="append", metavar="ID", help="a customer id that stands for nobody; `none` if none does")
     add("--date-order", choices=("day-first", "month-first"))
-    add_encoding(add)
+    add_opening(add)
     add("--delimiter", metavar="CHAR")
     add("--header", action=BooleanOptionalAction, help="whether the table has a header row")
+
+
+def add_opening(add: AddFlag) -> None:
+    """The flags on how to open any of a command's tables."""
+    add("--encoding", metavar="NAME", help="of every text table, such as utf-8, cp1252 or gb18030")
     add("--sheet", metavar="NAME", help="of a workbook")
 
 
-def add_encoding(add: AddFlag) -> None:
-    add("--encoding", metavar="NAME", help="of every text table, such as utf-8, cp1252 or gb18030")
-
-
-def add_attributes(parser: Parser, *, items: bool = False, customers: bool = False) -> None:
+def add_attributes(
+    parser: Parser, *, items: bool = False, customers: bool = False, encoders: bool = True, publishing: bool = False
+) -> None:
     """What goes with a table of items, and the table of customers."""
     add = parser.group("attributes (any mix of text, category, number and picture columns)")
     if items:
         add("--items-id-column", metavar="C")
+        add("--items-sheet", metavar="NAME", help="where --sheet names another table's")
+    if publishing:
+        add("--publish", action="append", metavar="C", help="a further column of --items to publish with the model")
+        add("--withhold", action="append", metavar="C", help="a column of --items not to publish, such as the price")
+    if items and encoders:
         add("--text-encoder", metavar="MODEL", help="a pretrained one for items, by name or folder")
         add("--picture-encoder", metavar="MODEL", help="likewise (default: built in, no download)")
     if customers:
         add("--customers", metavar="FILE", help="a row for each customer; it stays on this machine")
         add("--customers-id-column", metavar="C")
+        add("--customers-sheet", metavar="NAME", help="where --sheet names another table's")
 
 
 def add_device(parser: Parser) -> None:

@@ -33,7 +33,7 @@ def add_commands(root: Parser) -> None:
     parser = root.command("similar", similar, "verify a model, then find the items nearest to others")
     parser.add_argument("--item", dest="like", action="append", metavar="ID", help="an item (default: every one)")
     _add_serving(parser, customers=False)
-    options.add_encoding(parser.add_argument)
+    options.add_opening(parser.add_argument)
 
     parser = root.command("evaluate", evaluate, "measure what joining gains, on each customer's last basket")
     parser.add_argument("data", metavar="DATA", help="purchases, as for `train`")
@@ -46,7 +46,7 @@ def add_commands(root: Parser) -> None:
     parser.add_argument("--model", metavar="MODEL", help="measure this model folder instead of training one")
     parser.add_argument("--run", help="the run to trust for --model, if this home has not joined it")
     parser.add_argument("--output", metavar="FILE", help="write the result to a .json file too")
-    options.add_attributes(parser, items=True, customers=True)
+    options.add_attributes(parser, items=True, customers=True, publishing=True)
     options.add_settings(parser)
     options.add_columns(parser)
     options.add_chain(parser)
@@ -86,6 +86,8 @@ def similar(args: Namespace, console: Console) -> int:
 
 
 def evaluate(args: Namespace, console: Console) -> int:
+    from fedchain.recommender.evaluation.output import require_evaluation_output
+
     if args.parent:
         raise InputError("A parent may have seen the last baskets. Leave out --parent.")
     if args.rpc and not args.model:
@@ -94,6 +96,7 @@ def evaluate(args: Namespace, console: Console) -> int:
         if not args.output.lower().endswith(".json"):
             raise InputError(f"{args.output}: an evaluation is written as JSON; end the name in .json")
         _require_writable(args)
+        require_evaluation_output(Path(args.output))
     evaluation = options.call(
         fedchain.evaluate,
         args,
@@ -114,14 +117,14 @@ def rows(found: Sequence[Recommendation], names: Sequence[str] = ("user", "item"
 
 def _serving(args: Namespace, console: Console) -> tuple[fedchain.Recommender, dict[str, Any]]:
     """The verified model, and the allow and deny lists as arguments."""
+    from fedchain.recommender.serving.results import require_output
     from fedchain.tables import read_ids
-    from fedchain.tables.output import output_form
 
     if args.output:
-        output_form(Path(args.output))
         _require_writable(args)
+        require_output(Path(args.output))
     lists = {
-        name: read_ids(file, kind="item", encoding=args.encoding)
+        name: read_ids(file, kind="item", encoding=args.encoding, may_be_empty=name == "deny")
         for name in ("allow", "deny")
         if (file := getattr(args, name))
     }
@@ -132,12 +135,9 @@ def _serving(args: Namespace, console: Console) -> tuple[fedchain.Recommender, d
 
 
 def _require_writable(args: Namespace) -> None:
-    from fedchain.storage.model_folder import refuse_inside_model
-
     output = Path(args.output).resolve()
     if any(Path(file).resolve() == output for name in _INPUTS if (file := getattr(args, name, None))):
         raise InputError(f"--output {args.output} is one of the files to read. Give another name.")
-    refuse_inside_model(output)
     made = getattr(args, "out", None) and output.parent == Path(args.out).resolve()
     if output.is_dir() or not (made or os.access(output.parent, os.W_OK)):
         raise InputError(f"Cannot write {args.output}. Give --output a file in a folder that you can write to.")

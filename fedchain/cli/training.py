@@ -39,7 +39,7 @@ def add_commands(root: Parser) -> None:
     )
     parser.add_argument("--ray", metavar="ADDRESS", help="train on a running Ray cluster; `auto` finds a local one")
     options.add_device(parser)
-    options.add_attributes(parser, items=True, customers=True)
+    options.add_attributes(parser, items=True, customers=True, publishing=True)
     options.add_settings(parser)
     options.add_columns(parser)
     options.add_chain(parser, key="coordinates and pays", registry=True)

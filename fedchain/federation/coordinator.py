@@ -49,6 +49,7 @@ class Coordinator:
 
     def finalise(self) -> None:
         finalise(self._store, self._registry, self._sender, self._anchoring, self._progress)
+        self._replica.retire()
 
     def _play_round(self, deadline: float) -> None:
         before = self._replica.state

@@ -12,6 +12,7 @@ from fedchain.protocol.run import RunRef
 from fedchain.provenance.checklist import Judgement
 from fedchain.provenance.verify import verify
 from fedchain.storage import model_folder
+from fedchain.storage.outputs import refuse_inside_model
 from fedchain.storage.run_store import RunStore
 from fedchain.waiting import ticks
 
@@ -30,6 +31,7 @@ class Trained:
 def require_room(out: Path, ref: RunRef) -> None:
     """Refuse at the start an `out=` that could not take the model at the end."""
     model = out / "model"
+    refuse_inside_model(model)
     try:
         if not model.exists() or model_folder.read_run(model).ref == ref:
             out.mkdir(parents=True, exist_ok=True)

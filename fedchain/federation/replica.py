@@ -79,6 +79,11 @@ class Replica:
         )
         self.state, self.last = state, signed
 
+    def retire(self) -> None:
+        """Leave no copy of a final run's weights in the home. A party that starts again replays them from the store."""
+        self._journal.save({"weights": None})
+        self._journal.compact()
+
     def past(self, round: int) -> tuple[Anchor, str]:
         """The anchor of an accepted round, and the head after it."""
         return msgspec.json.decode(self._journal.get(f"round/{round}") or b"", type=tuple[Anchor, str])

@@ -82,7 +82,7 @@ def take_part(
             raise _disputed(fault, replica.evidence(), store, registry, context, signer) from None
         trained = conclude(out, store, replica.state, files, context)
         terminal.forget()
-        journal.compact()
+        replica.retire()
     return trained
 
 

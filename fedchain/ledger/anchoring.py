@@ -6,7 +6,7 @@ import time
 from collections.abc import Iterable
 from typing import Self
 
-from fedchain.errors import Unavailable
+from fedchain.errors import FedchainError, Unavailable
 from fedchain.ledger.registry import Registry
 from fedchain.ledger.sender import NotApplied, Sender
 from fedchain.ledger.standing import Stage, Standing
@@ -23,6 +23,7 @@ LARGEST_BATCH = 256
 LONGEST_WAIT = 30.0
 """Seconds for which a round may wait for its batch to fill."""
 _RETRY_SECONDS = 2.0
+_PARTING_SECONDS = 15.0
 
 
 def batch_size(manifest: Manifest) -> int:
@@ -54,10 +55,12 @@ class Anchoring(Client):
         self._thread.start()
         return self
 
-    def __exit__(self, *_: object) -> None:
+    def __exit__(self, stopped_by: type[BaseException] | None, *_: object) -> None:
         self._sender.cancelled.set()
         self._thread.join()
         self._sender.cancelled.clear()
+        if stopped_by and issubclass(stopped_by, KeyboardInterrupt | Exception) and self._lag():
+            self._anchor_what_there_is()
 
     def add(self, anchor: Anchor) -> None:
         if self._failure:
@@ -77,6 +80,20 @@ class Anchoring(Client):
         while (standing := self._step()) is None:
             pass
         return standing
+
+    def _anchor_what_there_is(self) -> None:
+        """One brief try, so that a child run can start from a stopped run's last round."""
+        timer = threading.Timer(_PARTING_SECONDS, self._sender.cancelled.set)
+        timer.start()
+        try:
+            while not self._sender.cancelled.is_set() and self._step() is None:
+                pass
+        except FedchainError as error:
+            log.info("Stopping with %d rounds not anchored: %s", self._lag(), error)
+        finally:
+            timer.cancel()
+            timer.join()
+            self._sender.cancelled.clear()
 
     def _lag(self) -> int:
         return len(self._anchors) - self._anchored

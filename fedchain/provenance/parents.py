@@ -4,7 +4,9 @@ import os
 from pathlib import Path
 
 from fedchain.context import Context
+from fedchain.errors import InputError
 from fedchain.files import StrPath
+from fedchain.progress import notices
 from fedchain.protocol.checks import CannotTell, Check
 from fedchain.protocol.manifest import Parent
 from fedchain.protocol.run import RunRef
@@ -35,6 +37,16 @@ def load_parent(parent: StrPath, context: Context, store: StrPath | None = None)
             finding.remedy = "Settle that first, with an audit of its store, and if need be `accept_disputes=`."
         raise
     assert replayed.anchored is not None
+    updates, planned = replayed.anchored.updates, replayed.store.run.manifest.updates
+    if not updates:
+        raise InputError(
+            "The chain holds no update of the parent, so its weights are still random. "
+            "Go on with that run first, or leave out `parent=`."
+        )
+    if updates < planned:
+        notices.info(
+            "The parent is unfinished: starting from its update %d of %d, the last anchored.", updates, planned
+        )
     require_unconvicted(home, replayed.store.run)
     return VerifiedModel(replayed.store.run, replayed.anchored.weights, replayed.store.files(), audited)
 

@@ -83,8 +83,6 @@ def spec_for(catalogue: list[str], items: Attributes | None, encoders: Encoders,
     named = titles(items)
     with one_core():
         content = fit_content(items, encoders)
-    if content:
-        notices.info("Item features come from %s.", ", ".join(map(repr, items.columns)))
     return ModelSpec(catalogue, config, [named.get(item, "") for item in catalogue] if named else None, content)
 
 

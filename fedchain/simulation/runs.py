@@ -25,6 +25,7 @@ from fedchain.protocol.signing import Signer
 from fedchain.provenance import history
 from fedchain.provenance.witnessing import witness
 from fedchain.simulation.executors import executor
+from fedchain.storage.outputs import refuse_inside_model
 from fedchain.storage.run_store import RunStore, run_ids
 from fedchain.storage.store import Store
 
@@ -47,6 +48,7 @@ class Simulation:
 
 
 def require_free(out: Path, resume: bool) -> None:
+    refuse_inside_model(out)
     if not out.exists() or (out.is_dir() and not any(out.iterdir())) or (resume and (out / "store").is_dir()):
         return
     unfinished = (out / "store").is_dir() and not (out / "model").exists()
@@ -115,7 +117,7 @@ def _play(
         coordinator.finalise()
         for index in range(len(trainers)):
             terminal_at(index).forget()
-        journal.compact()
+        replica.retire()
     return replica.state
 
 

@@ -1,7 +1,9 @@
 """A user's home: keys, the runs that they trust, their nodes, and the embedded chain."""
 
 import os
+import shutil
 from collections.abc import Sequence
+from contextlib import ExitStack
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Generic, TypeVar
@@ -129,6 +131,16 @@ class Home:
         if run is None or run.id != run_id:
             raise _damaged(self._run_folder(run_id) / MANIFEST_FILE)
         return run
+
+    def forget(self, run_id: str) -> None:
+        """Remove all that is kept of a run, unless a process is still playing a part in it."""
+        folder = self._run_folder(run_id)
+        if not folder.is_dir():
+            raise InputError(f"The home {self.path} keeps nothing of that run. Name the one that does with `home=`.")
+        with ExitStack() as idle:
+            for lock in folder.glob("*.lock"):
+                idle.enter_context(Journal(lock.with_suffix(".sqlite"), durable=False))
+        shutil.rmtree(folder)
 
     def run_ids(self) -> list[str]:
         """Oldest first."""

@@ -85,8 +85,3 @@ def _read(folder: Path, name: str, limit: int, check: Check) -> bytes:
         raise Broken(check, f"{name} is missing", remedy=FRESH_COPY) from error
     except OSError as error:
         raise InputError(f"Cannot read {folder / name} ({error.strerror}). Mend its permissions.") from error
-
-
-def refuse_inside_model(output: Path) -> None:
-    if (output.parent / WEIGHTS_FILE).exists():
-        raise InputError("A file in a model's folder would make it fail verification. Give another `output=`.")

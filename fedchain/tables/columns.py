@@ -1,18 +1,30 @@
-"""Which row is the header, and which column plays which role."""
+"""What the user says about a table, which row is its header, and which column a name or spelling means."""
 
 import re
-import unicodedata
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 from fedchain.errors import InputError
+from fedchain.tables.spellings import Spellings, plain, spelled
 
 
 @dataclass(frozen=True)
 class Columns:
-    """What the flags say about a table; None leaves a choice to the file.
+    """How to read a call's tables; None leaves a choice to the file. A column is a header, or a position from 1.
 
-    A column is a header name or a position counted from 1. Time and quantity may be "none".
+    Attributes:
+        user: The purchases' column of customers. `item` is that of products, and `terminal` that of terminals.
+        time: The column of times, or a date column and a time column as "Date+Time", or "none".
+        quantity: The column whose rows are returns unless above 0, or "none".
+        where: One or more conditions that purchases meet, such as "status=paid,shipped" or "rating>=4".
+        guest: The customer ids that stand for nobody in particular, or "none" if every id is a customer.
+        encoding: That of every text table.
+        date_order: "day-first" or "month-first".
+        delimiter: What separates the purchases' cells. `header` says whether they have a header row.
+        sheet: The sheet to read in a workbook. `items_sheet` and `customers_sheet` overrule it for those tables.
+        items_id: The id column of the table of items. `customers_id` is that of the table of customers.
+        publish: Columns of the items to publish with the model, beyond those that describe a product to a shopper.
+        withhold: Columns of the items never to publish.
     """
 
     user: str | None = None
@@ -27,29 +39,13 @@ class Columns:
     sheet: str | None = None
     items_id: str | None = None
     customers_id: str | None = None
-    """These two are the id columns of the tables of items and customers."""
+    items_sheet: str | None = None
+    customers_sheet: str | None = None
+    where: str | Sequence[str] | None = None
+    guest: str | Sequence[str] | None = None
+    publish: str | Sequence[str] | None = None
+    withhold: str | Sequence[str] | None = None
 
-
-_USER = "(user|customer|cust|client|member|buyer|shopper|visitor|reviewer|kunden?|用户|客户|会员|顾客)"
-_ITEM = "(item|product|prod|article|artikel|goods|movie|book|game|商品|产品|物品)"
-_ORDER = "(order|invoice|transaction|purchase|sales?|receipt|event|订单|下单|购买|交易)"
-_ID = "(id|no|nr|num|number|nummer|code|key|ref|uuid|编号|编码|号)"
-_NAME = "(name|title|名|名称)"
-_WHEN = "(date|time|datetime|timestamp|ts|datum|日期|时间|时间戳)"
-
-# Patterns over folded headers, best first: `Customer ID` wins over `Customer Name` beside it.
-Spellings = tuple[str, ...]
-USER = (f"{_USER}{_ID}|id{_USER}|uid", _USER, f"{_USER}{_NAME}|{_USER}?email")
-ITEM = (
-    f"{_ITEM}{_ID}|id{_ITEM}|stock{_ID}|({_ITEM}|lineitem|variant)?sku{_ID}?|asin|isbn|iid|货号",
-    f"{_ITEM}|barcode|ean|upc|gtin",
-    f"{_ITEM}{_NAME}",
-)
-CLOCK = f"({_ORDER}|unix|review|unixreview)?{_WHEN}(utc|ms)?|(created|ordered|purchased|sold)(at|on)|when"
-ORDER_NUMBER = f"position|seq|sequence|{_ORDER}{_ID}?"
-TIME = (CLOCK, ORDER_NUMBER)
-QUANTITY = (f"({_ORDER}|{_ITEM}|lineitem)?(quantity|qty|units|menge|数量)(sold|ordered|purchased)?",)
-ANY_ID = (f"(own|our|old|new|local|shop|catalog|catalogue)?({_ID}|sku)",)
 
 HEADER_ROWS = 40
 """How far down a header is looked for."""
@@ -57,18 +53,18 @@ HEADER_ROWS = 40
 _NUMERIC = re.compile(r"[-+]?\d[\d.,:/ T+-]*Z?")
 
 
-def fold(name: str) -> str:
-    """A header without its case, spaces, punctuation and bracketed unit."""
-    return re.sub(r"(?<=.)\(.*\)|[\W_]", "", unicodedata.normalize("NFKC", name).casefold())
+def each_of(given: str | Sequence[str] | None) -> list[str]:
+    """The values of a flag that may be repeated."""
+    return [given] if isinstance(given, str) else list(map(str, given or ()))
 
 
-def spelled(name: str, pattern: str) -> bool:
-    return re.fullmatch(pattern, fold(name)) is not None
+def is_none(choice: str | None) -> bool:
+    return choice is not None and choice.lower() == "none"
 
 
 def expected(spellings: Spellings, flags: Iterable[str | None]) -> str:
     """The pattern of the cells that give a header away: usual spellings and the names in flags."""
-    named = [fold(flag) for flag in flags if flag and not flag.isdecimal() and flag.lower() != "none"]
+    named = [plain(flag) for flag in flags if flag and not flag.isdecimal() and not is_none(flag)]
     return "|".join([*spellings, *map(re.escape, filter(None, named))])
 
 
@@ -107,22 +103,30 @@ def _heads_numbers(row: Sequence[str], below: Sequence[Sequence[str]]) -> bool:
     )
 
 
-def find_column(names: Sequence[str], choice: str | None, spellings: Spellings, flag: str) -> int | None:
-    """The index of the column that `choice` names, or else of the best spelled one, if any."""
-    if choice is None:
-        ranked = ([i for i, name in enumerate(names) if spelled(name, pattern)] for pattern in spellings)
-        found = next(filter(None, ranked), [])
-    elif choice.isdecimal():
+def named_column(names: Sequence[str], choice: str, flag: str) -> int:
+    """The index of the column that a flag names."""
+    if choice.isdecimal():
         found = [i for i in range(len(names)) if i + 1 == int(choice)]
     else:
         found = [i for i, name in enumerate(names) if name == choice]
-        found = found or [i for i, name in enumerate(names) if fold(name) == fold(choice) != ""]
+        found = found or [i for i, name in enumerate(names) if plain(name) == plain(choice) != ""]
+    if not found:
+        raise InputError(f"there is no column {choice!r} {among(names)}; correct {flag}")
+    return only(names, found, flag)
+
+
+def ranked(names: Sequence[str], spellings: Spellings) -> list[list[int]]:
+    """The columns that have each of the spellings, best first. A spelling that none has is left out."""
+    best = [next((rank for rank, each in enumerate(spellings) if spelled(name, each)), None) for name in names]
+    return [[i for i, own in enumerate(best) if own == rank] for rank in range(len(spellings)) if rank in best]
+
+
+def only(names: Sequence[str], found: Sequence[int], flag: str) -> int:
+    """The one candidate for a role. Between several, the user must choose."""
     if len(found) > 1:
         candidates = " and ".join(f"{names[i]!r} (column {i + 1})" for i in found)
         raise InputError(f"{candidates} fit equally well; choose one with {flag}, by name or position")
-    if choice is not None and not found:
-        raise InputError(f"there is no column {choice!r} {among(names)}; correct {flag}")
-    return found[0] if found else None
+    return found[0]
 
 
 def among(names: Sequence[str]) -> str:
@@ -130,4 +134,9 @@ def among(names: Sequence[str]) -> str:
         return "in a table of one column (does it need `Columns(delimiter=)`?)"
     if not any(names):
         return f"among {len(names)} without a header"
-    return "among " + ", ".join(repr(name[:40]) for name in names[:20]) + ", ..." * (len(names) > 20)
+    return f"among {listed(names)}"
+
+
+def listed(texts: Sequence[str], most: int = 20) -> str:
+    """Headers or cells, for a message."""
+    return ", ".join(repr(text[:40]) for text in texts[:most]) + ", ..." * (len(texts) > most)

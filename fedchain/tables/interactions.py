@@ -1,5 +1,6 @@
 """Who bought what and when, in one canonical order."""
 
+import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -8,41 +9,21 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fedchain.errors import InputError
-from fedchain.tables.cells import is_purchase
-from fedchain.tables.columns import ITEM, QUANTITY, TIME, USER, Columns, among, expected, find_column
-from fedchain.tables.sources import Source, open_table
+from fedchain.tables.cells import clean_id
+from fedchain.tables.columns import Columns, each_of, expected
+from fedchain.tables.conditions import parse_conditions
+from fedchain.tables.continuation import fill_orders
+from fedchain.tables.events import Filter, find_filters
+from fedchain.tables.roles import Roles, find_roles
+from fedchain.tables.sieve import sift
+from fedchain.tables.sources import Source, Wanted, open_table
+from fedchain.tables.spellings import ITEM, QUANTITY, TIME, USER
+from fedchain.tables.summary import NOT_IN_CATALOGUE, Summary, reasons
 from fedchain.tables.table import Coded, Table
 from fedchain.tables.times import DATE_ORDERS, read_times
+from fedchain.tables.workbooks import SheetChoice
 
-_ROLES = {"user": USER, "item": ITEM, "time": TIME, "quantity": QUANTITY, "terminal": ()}
-
-
-@dataclass(frozen=True)
-class Summary:
-    """What was read. `read` is `kept` plus all of `left_out`, where a row has only its first reason."""
-
-    read: int
-    kept: int
-    left_out: dict[str, int]
-    columns: dict[str, str]
-    """Per role, the header of its column, or its position if it has none."""
-    time_form: str | None
-    encoding: str | None
-    header: bool
-    title_lines: int
-
-    def text(self) -> str:
-        counts = f"Kept {self.kept:,} of {self.read:,} rows"
-        if self.left_out:
-            counts += f"; left out {_reasons(self.left_out)}"
-        notes = [
-            "Columns: " + ", ".join(f"{role} {name!r}" for role, name in self.columns.items()),
-            f"times are {self.time_form}" if self.time_form else "no time column",
-            "" if self.header else "no header",
-            f"header on line {self.title_lines + 1}" if self.title_lines else "",
-            f"encoding {self.encoding}" if self.encoding else "",
-        ]
-        return f"{counts}.\n{'; '.join(filter(None, notes))}."
+_COLLECTION = re.compile(r"""\[(["'{].*|[\d, ]+)\]|\{.*[:,].*\}""", re.DOTALL)
 
 
 @dataclass(frozen=True)
@@ -63,19 +44,6 @@ class Interactions:
     summary: Summary
 
 
-class _Sieve:
-    """The rows still kept, and how many went for each reason."""
-
-    def __init__(self, rows: int) -> None:
-        self.kept = np.ones(rows, bool)
-        self.left_out: dict[str, int] = {}
-
-    def drop(self, reason: str, rows: NDArray[np.bool_]) -> None:
-        if count := int(np.count_nonzero(rows & self.kept)):
-            self.left_out[reason] = count
-            self.kept &= ~rows
-
-
 def read_interactions(
     source: Source,
     columns: Columns = Columns(),  # noqa: B008 (frozen)
@@ -89,25 +57,28 @@ def read_interactions(
     """
     if columns.date_order not in (None, *DATE_ORDERS):
         raise InputError(f"`Columns(date_order=)` is {columns.date_order!r}; give day-first or month-first")
-    pattern = expected(USER + ITEM + TIME + QUANTITY, (getattr(columns, role) for role in _ROLES))
-    with open_table(source, pattern, columns) as table:
-        roles = _find_roles(table, columns)
-        table.load(roles)
-        ids: dict[str, Coded] = {
-            role: table.ids(role, roles[role]) for role in ("user", "item", "terminal") if role in roles
-        }
-        sieve = _sift(table, roles, ids)
+    conditions = parse_conditions(each_of(columns.where))
+    with open_table(source, _wanted(columns), columns) as table:
+        roles = find_roles(table, columns)
+        filters = find_filters(table, roles, conditions)
+        totals, continued = _load(table, roles, filters)
+        used = roles.columns()
+        ids = {role: table.ids(role, each[0]) for role, each in used.items() if role not in ("time", "quantity")}
+        for role in ("user", "item"):
+            if getattr(columns, role) is None:
+                _refuse_collections(table, role, used[role][0], ids[role].values)
+        sieve = sift(table, roles, ids, filters, each_of(columns.guest))
+        sieve.count("totals", totals)
         if not sieve.kept.any():
             raise InputError(
-                f"no row is left ({_reasons(sieve.left_out)}); check the column flags, such as "
+                f"no row is left ({reasons(sieve.left_out)}); check `Columns(where=)` and the column flags, such as "
                 "`Columns(user=)`; `none` for `Columns(time=)` or `Columns(quantity=)` ignores that column"
             )
         usable = sieve.kept.copy()
-        times = read_times(table, roles["time"], usable, columns.date_order) if "time" in roles else None
+        times = read_times(table, roles.time.columns[0], usable, columns.date_order) if roles.time else None
 
-        names = [(item_map or {}).get(code, code) for code in ids["item"].values]
-        ids["item"] = ids["item"].renamed(names, None if catalogue is None else list(catalogue))
-        sieve.drop("not in the catalogue", ids["item"].codes < 0)
+        ids["item"] = _in_catalogue(ids["item"], item_map or {}, catalogue)
+        sieve.drop(NOT_IN_CATALOGUE, ids["item"].codes < 0)
         rows: dict[str, NDArray[Any]] = {}
         for role, column in ids.items():
             kept = Coded(column.values, column.codes[sieve.kept])
@@ -117,17 +88,24 @@ def read_interactions(
             rows["time"] = times.values[sieve.kept[usable]]
         rows = _sorted_distinct(table, rows)
 
-    count = len(rows["user"])
-    duplicates = int(sieve.kept.sum()) - count
+    sieve.count("duplicates", int(sieve.kept.sum()) - len(rows["user"]))
+    if continued:
+        sieve.notes.append(f"Lines that took their customer, time or status from their order: {continued:,}.")
+        used |= {} if roles.order is None else {"order": (roles.order,)}
+    chosen = {role: "+".join(map(table.label, each)) for role, each in used.items()}
+    deciding = list(dict.fromkeys(each.column for each in filters))
+    busy = {*deciding, *(column for each in used.values() for column in each)}
     summary = Summary(
-        read=len(sieve.kept),
-        kept=count,
-        left_out=sieve.left_out | ({"duplicates": duplicates} if duplicates else {}),
-        columns={role: table.label(column) for role, column in roles.items()},
+        read=len(sieve.kept) + totals,
+        kept=len(rows["user"]),
+        left_out=sieve.left_out,
+        columns=chosen | ({"filter": ", ".join(map(table.label, deciding))} if deciding else {}),
+        ignored=[table.label(column) for column in range(len(table.names)) if column not in busy],
         time_form=times.form if times else None,
         encoding=table.encoding,
         header=any(table.names),
         title_lines=table.title_lines,
+        notes=sieve.notes + table.notes(),
     )
     return Interactions(
         users=ids["user"].values,
@@ -141,57 +119,59 @@ def read_interactions(
     )
 
 
-def _find_roles(table: Table, columns: Columns) -> dict[str, int]:
-    """Each role's column. One that a flag has claimed is not guessed for another role."""
-    choices: dict[str, str | None] = {role: getattr(columns, role) for role in _ROLES}
-    roles = {}
-    for role, choice in choices.items():
-        if choice is not None and not (role in ("time", "quantity") and choice.lower() == "none"):
-            roles[role] = find_column(table.names, choice, (), f"`Columns({role}=)`")
-    claimed = [i for role, i in roles.items() if role != "terminal"]
-    names = ["" if i in claimed else name for i, name in enumerate(table.names)]
-    for role, choice in choices.items():
-        if choice is None:
-            roles[role] = find_column(names, None, _ROLES[role], f"`Columns({role}=)`")
-    if missing := [role for role in ("user", "item") if roles[role] is None]:
-        flags = " and ".join(f"`Columns({role}=)`" for role in missing)
+def _wanted(columns: Columns) -> Wanted:
+    named = (columns.user, columns.item, columns.time, columns.quantity, columns.terminal)
+    sheet = SheetChoice(
+        has=(expected(USER, [columns.user]), expected(ITEM, [columns.item])),
+        name=columns.sheet,
+        remedy="name the purchases' with `Columns(sheet=)`, and the items' with `Columns(items_sheet=)`",
+    )
+    return Wanted(expected(USER + ITEM + TIME + QUANTITY, named), sheet, flatten=True)
+
+
+def _load(table: Table, roles: Roles, filters: Sequence[Filter]) -> tuple[int, int]:
+    """Load the columns in use, and fill in continued orders. Returns the counts of total lines and of those filled."""
+    loaded: dict[str, int | str] = {role: each[0] for role, each in roles.columns().items()}
+    loaded |= {f"filter{index}": each.column for index, each in enumerate(filters)}
+    if roles.time:
+        loaded["time"] = roles.time.cell
+    if roles.order is not None:
+        loaded["order_id"] = roles.order
+    totals = table.load(loaded)
+    heads = [role for role in ("user", "time") if role in loaded]
+    more = [f"filter{index}" for index, each in enumerate(filters) if each.inherited]
+    more += ["terminal"] if "terminal" in loaded else []
+    return totals, fill_orders(table, heads, more, numbered=roles.order is not None)
+
+
+def _refuse_collections(table: Table, role: str, column: int, ids: list[str]) -> None:
+    """Stop if cells hold several ids, as `["A", "B"]` does, or `A|B` where A and B are ids too."""
+    split = {text: re.split(r" ?[,;|] ?", text) for text in ids if role == "item" and re.search("[,;|]", text)}
+    # In a list an id may stand anywhere. In titles such as "Tea, green" a part keeps its place.
+    moving = {parts[0] for parts in split.values()} & {part for parts in split.values() for part in parts[1:]}
+    known = moving.union(ids) if split else set()
+    joined = [text for text, parts in split.items() if known.issuperset(parts)]
+    found = [text for text in ids if text[0] in "[{" and _COLLECTION.fullmatch(text)] or joined
+    if 10 * len(found) > len(ids):
         raise InputError(
-            f"found no {' or '.join(missing)} column {among(table.names)}; give {flags}, by name or position"
+            f"column {table.label(column)!r} has lists or objects, such as {found[0][:60]!r}; save the table with "
+            f"one id in each cell, or name the column with `Columns({role}=)` if those are ids"
         )
-    if roles["user"] == roles["item"]:
-        raise InputError("`Columns(user=)` and `Columns(item=)` are the same column; give two different ones")
-    return {role: column for role in _ROLES if (column := roles.get(role)) is not None}
 
 
-def _sift(table: Table, roles: dict[str, int], ids: dict[str, Coded]) -> _Sieve:
-    """Leave out the rows that are no purchase by a known customer."""
-    user, item = ids["user"], ids["item"]
-    sieve = _Sieve(len(user.codes))
-    sieve.drop("without a customer or item", (user.codes < 0) & (item.codes < 0))
-    sieve.drop("without a customer", user.codes < 0)
-    sieve.drop("without an item", item.codes < 0)
-    if any(table.names):
-        sieve.drop(
-            "repeated headers",
-            user.equals(table.names[roles["user"]]) & item.equals(table.names[roles["item"]]),
-        )
-    if "quantity" in roles:
-        quantity = table.coded("quantity")
-        verdicts = [is_purchase(value) for value in quantity.values]
-        unreadable = quantity.where([verdict is None for verdict in verdicts]) & sieve.kept
-        if unreadable.any():
-            row = int(unreadable.argmax())
-            raise InputError(
-                f"{quantity.values[quantity.codes[row]][:60]!r} in data row {row + 1} of column "
-                f"{table.label(roles['quantity'])!r} is not a number; "
-                "correct it, or give another `Columns(quantity=)` (`none` ignores quantities)"
-            )
-        sieve.drop("returns", quantity.where([not verdict for verdict in verdicts]))
-    if "time" in roles:
-        sieve.drop("without a time", table.fetch(r"regexp_full_match(time, '\s*')"))
-    if "terminal" in roles:
-        sieve.drop("without a terminal", ids["terminal"].codes < 0)
-    return sieve
+def _in_catalogue(items: Coded, item_map: Mapping[str, str], catalogue: Sequence[str] | None) -> Coded:
+    names = [item_map.get(code, code) for code in items.values]
+    if catalogue is None:
+        return items.renamed(names)
+    spelling = respelled(catalogue)
+    return items.renamed([spelling.get(name, name) for name in names], list(catalogue))
+
+
+def respelled(catalogue: Sequence[str]) -> dict[str, str]:
+    """By their clean form, the ids that a run's catalogue spells otherwise, such as `'007` for 007."""
+    marked = [item for item in catalogue if item.startswith(("=", "'")) or "@" in item]
+    found = {clean_id(item): item for item in marked}
+    return {clean: found[clean] for clean in found.keys() - set(catalogue)} if found else {}
 
 
 def _sorted_distinct(table: Table, rows: dict[str, NDArray[Any]]) -> dict[str, NDArray[Any]]:
@@ -203,8 +183,3 @@ def _sorted_distinct(table: Table, rows: dict[str, NDArray[Any]]) -> dict[str, N
     new = np.ones(len(rows["user"]), bool)
     new[1:] = np.logical_or.reduce([column[1:] != column[:-1] for column in rows.values()])
     return {role: column[new] for role, column in rows.items()}
-
-
-def _reasons(left_out: dict[str, int]) -> str:
-    """Such as "1 return, 2,500 duplicates"."""
-    return ", ".join(f"{n:,} {why.removesuffix('s') if n == 1 else why}" for why, n in left_out.items())

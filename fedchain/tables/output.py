@@ -1,5 +1,6 @@
 """Results as a CSV or Parquet file, written whole or not at all."""
 
+import glob
 import os
 import re
 from collections.abc import Mapping, Sequence
@@ -20,7 +21,7 @@ _NUMBER = r"[-+][0-9]+(\.[0-9]+)?"
 
 
 def output_form(path: Path) -> str:
-    """The format that `write_table` would write. Call it early, to refuse a bad name before the work is done."""
+    """The format that `write_table` would write."""
     form = path.suffix.lower().removeprefix(".")
     if form not in ("csv", "parquet"):
         raise InputError(f"{path}: cannot tell which format to write; end the name in .csv or .parquet")
@@ -47,6 +48,18 @@ def write_table(path: str | os.PathLike[str], columns: Mapping[str, Sequence[Any
             db.execute(f"COPY (SELECT {', '.join(selected)} FROM result) TO {literal(draft)} (FORMAT {form})")
     except (OSError, duckdb.IOException) as error:
         raise InputError(f"{path}: {cause(error)}; choose a file in a folder you can write to") from error
+
+
+def written_columns(path: Path) -> list[str]:
+    """The header of a file, if it is in the form in which `write_table` would have written it."""
+    if output_form(path) == "csv":
+        with path.open(encoding="utf-8", errors="replace") as file:
+            return file.readline(1000).rstrip("\n").split(",")
+    with scratch_database() as (db, _):
+        try:
+            return db.sql(f"FROM read_parquet({literal(glob.escape(str(path.absolute())))})").columns
+        except duckdb.Error:
+            return []
 
 
 def _as_array(column: Sequence[Any] | NDArray[Any]) -> NDArray[Any]:

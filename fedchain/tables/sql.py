@@ -29,6 +29,12 @@ def identifier(name: str) -> str:
     return '"' + name.replace('"', '""') + '"'
 
 
+def matches(cell: str, pattern: str) -> str:
+    """SQL that is true of a cell which, but for its case and padding, is the pattern."""
+    padded = rf"(?i)\s*({pattern})\s*"
+    return f"regexp_full_match({cell}, {literal(padded)})"
+
+
 def cause(error: Exception) -> str:
     """A library's complaint as one clause, without the paths of scratch files."""
     line = (getattr(error, "strerror", None) or str(error)).partition("\n")[0]

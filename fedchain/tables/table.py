@@ -1,6 +1,9 @@
 """An opened table: named columns of text, whatever they came from."""
 
+import re
+from collections.abc import Mapping
 from dataclasses import dataclass, field
+from functools import cached_property
 from itertools import compress
 from typing import Any
 
@@ -8,8 +11,16 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fedchain.errors import InputError
-from fedchain.tables.cells import clean_id
-from fedchain.tables.sql import Database
+from fedchain.tables.cells import MISSING, TOTAL, clean_id, clean_text, is_missing
+from fedchain.tables.sql import Database, matches
+
+_SAMPLE_ROWS = 2000
+_FOOTER = re.compile(rf"\W*(({TOTAL})\b.*|\d+ (rows?|records?)( affected| selected)?\W*)", re.IGNORECASE)
+_PLAIN_NUMBER = re.compile("0|[1-9][0-9]*")
+
+
+class EmptyTable(InputError):
+    """A table has no rows, which only a list of ids may."""
 
 
 @dataclass(frozen=True)
@@ -46,6 +57,10 @@ class Coded:
     def equals(self, text: str) -> NDArray[np.bool_]:
         return self.where([value == text for value in self.values])
 
+    def counts(self) -> NDArray[np.int64]:
+        """The number of rows that have each value."""
+        return np.bincount(self.codes + 1, minlength=len(self.values) + 1)[1:]
+
 
 @dataclass(frozen=True)
 class Table:
@@ -57,31 +72,74 @@ class Table:
     scan: str
     """SQL for the rows."""
     encoding: str | None = None
+    excerpt: tuple[str, ...] = ()
+    """Of text that was not UTF-8, some words as they were decoded."""
+    sheet: str | None = None
+    """For a workbook that has several, the sheet that this is."""
     title_lines: int = 0
     first_line: int | None = None
     """For delimited text, the line of the file on which `scan` starts."""
     rounded: dict[int, str] = field(default_factory=dict)
     """Per float32 column, SQL that is true of a number too large to be exact."""
+    unnested: frozenset[int] = frozenset()
+    """The columns that held lists, and now have a row for each element."""
 
     def label(self, column: int) -> str:
         return self.names[column] or str(column + 1)
 
-    def load(self, columns: dict[str, int]) -> None:
-        """Read these columns, under these names, into the table `cells`. No cell is NULL."""
-        selected = ", ".join(f"coalesce({self.cells[i]}, '') AS {name}" for name, i in columns.items())
-        [(count,)] = self.db.execute(f"CREATE TABLE cells AS SELECT {selected} FROM {self.scan}").fetchall()
-        if self.first_line is not None:
-            self._refuse_ragged_lines(self.first_line)
-        if not count:
-            raise InputError("it has no rows of data; export it again")
+    def notes(self) -> list[str]:
+        """What the user should check about how the file was opened."""
+        notes = [f"Read the sheet {self.sheet!r}."] if self.sheet else []
+        if self.excerpt:
+            notes.append(
+                f"Read as {self.encoding}, the text has {', '.join(map(repr, self.excerpt))}. "
+                "If that is garbled, give `Columns(encoding=)`."
+            )
+        return notes
 
-    def _refuse_ragged_lines(self, first_line: int) -> None:
+    @cached_property
+    def sample(self) -> list[list[str]]:
+        """Per column, the cells of the first rows, with "" for a missing value. Columns are told apart by these."""
+        rows = self.db.execute(f"SELECT {', '.join(self.cells)} FROM {self.scan} LIMIT {_SAMPLE_ROWS}").fetchall()
+        if not rows:
+            self.load({"first": 0})  # It says whether there are no rows, or only broken ones.
+        columns = list(zip(*(row for row in rows if list(row) != self.names), strict=True)) or [()] * len(self.names)
+        cleaned = {cell: clean_text(cell or "") for column in columns for cell in set(column)}
+        cleaned = {cell: "" if is_missing(text) else text for cell, text in cleaned.items()}
+        return [[cleaned[cell] for cell in column] for column in columns]
+
+    def values(self, column: int) -> list[str]:
+        """Some of a column's values, and none only if the whole column is empty."""
+        found, cell = list(filter(None, self.sample[column])), self.cells[column]
+        if found or 2 * len(self.sample[column]) < _SAMPLE_ROWS:
+            return found
+        later = f"SELECT {cell} FROM {self.scan} WHERE NOT {matches(cell, MISSING)} LIMIT {_SAMPLE_ROWS}"
+        return [clean_text(value) for (value,) in self.db.execute(later).fetchall()]
+
+    def load(self, columns: Mapping[str, int | str]) -> int:
+        """Read these columns or SQL expressions, under these names, into the table `cells`. No cell is NULL.
+
+        Returns the number of lines that were passed over as totals.
+        """
+        sources = {name: self.cells[each] if isinstance(each, int) else each for name, each in columns.items()}
+        selected = ", ".join(f"coalesce({source}, '') AS {name}" for name, source in sources.items())
+        [(count,)] = self.db.execute(f"CREATE TABLE cells AS SELECT {selected} FROM {self.scan}").fetchall()
+        totals = 0 if self.first_line is None else self._count_totals(self.first_line)
+        if not count:
+            raise EmptyTable("it has no rows of data; export it again")
+        return totals
+
+    def _count_totals(self, first_line: int) -> int:
+        """A total is often shorter than the other lines. Any other line that does not fit is an error."""
         rejected = self.db.execute(
-            r"""SELECT line, csv_line, error_type FROM reject_errors
-            WHERE regexp_matches(csv_line, '[^\s\x1a,;|]') ORDER BY line LIMIT 1"""
-        ).fetchone()
-        if rejected:
-            line, text, fault = rejected
+            r"""SELECT DISTINCT ON (line) line, csv_line, error_type FROM reject_errors
+            WHERE regexp_matches(csv_line, '[^\s\x1a,;|]') ORDER BY line"""
+        )
+        totals = 0
+        for line, text, fault in iter(rejected.fetchone, None):
+            if fault == "MISSING COLUMNS" and _FOOTER.fullmatch(text.strip()):
+                totals += 1
+                continue
             problem = {
                 "MISSING COLUMNS": f"has fewer than the table's {len(self.names)} cells",
                 "TOO MANY COLUMNS": f"has more than the table's {len(self.names)} cells",
@@ -91,6 +149,7 @@ class Table:
                 f"line {first_line + line - 1} {problem}: {text.strip()[:60]!r}; "
                 "mend the line, export the file again if it was cut short, or give `Columns(delimiter=)`"
             )
+        return totals
 
     def refuse_rounded(self, column: int) -> None:
         """Stop if a column of ids or times has been through float32."""
@@ -119,4 +178,11 @@ class Table:
         """A loaded column as sorted ids, with -1 for the rows that have none."""
         self.refuse_rounded(column)
         raw = self.coded(cell)
-        return raw.renamed([clean_id(value) for value in raw.values])
+        ids = ["" if is_missing(text) else text for text in map(clean_id, raw.values)]
+        if "NA" in ids and _are_numbers(set(ids) - {"", "NA"}):  # R's missing value, which elsewhere is a real code
+            ids = ["" if text == "NA" else text for text in ids]
+        return raw.renamed(ids)
+
+
+def _are_numbers(ids: set[str]) -> bool:
+    return len(ids) > 1 and all(map(_PLAIN_NUMBER.fullmatch, ids))

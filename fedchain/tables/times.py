@@ -8,8 +8,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fedchain.errors import InputError
-from fedchain.tables.cells import clean_text
-from fedchain.tables.columns import CLOCK, ORDER_NUMBER, spelled
+from fedchain.tables.cells import clean_text, is_rounded
+from fedchain.tables.spellings import ORDER_NUMBER, plain, spelled
 from fedchain.tables.table import Table
 
 DATE_ORDERS = ("day-first", "month-first")
@@ -31,7 +31,21 @@ _TIME_OF_DAY = re.compile(
     r"(?P<hour>[01]?\d|2[0-3]):(?P<minute>[0-5]\d)(:(?P<second>[0-5]\d([.,]\d+)?))? ?(?P<half>[AP]M)?"
     r" ?(Z|UTC|GMT)?((?P<sign>[-+])(?P<hours>\d\d):?(?P<minutes>\d\d)?)?"
 )
-_MONTHS = "january february march april may june july august september october november december"
+_CLOCK_PART = r"\d?\d:\d\d.*"
+_MONTHS = (
+    "january januar janvier enero gennaio janeiro januari января",
+    "february februar fevrier febrero febbraio fevereiro februari февраля",
+    "march marz mrz mars marzo marco maart mrt марта",
+    "april avril abril aprile апреля",
+    "may mai mayo maggio maio mei мая",
+    "june juni juin junio giugno junho июня",
+    "july juli juillet julio luglio julho июля",
+    "august aout agosto augustus августа",
+    "september septembre septiembre settembre setembro сентября",
+    "october oktober octobre octubre ottobre outubro октября",
+    "november novembre noviembre novembro ноября",
+    "december dezember decembre diciembre dicembre dezembro декабря",
+)
 
 
 @dataclass(frozen=True)
@@ -42,9 +56,25 @@ class Times:
     clock: bool = True
 
 
+def is_date(cell: str) -> bool:
+    """Whether a cell is a date in words or with separators, with or without a time of day."""
+    day = re.sub(_CLOCK_PART, "", cell)
+    return len(day) < 40 and not day.isdecimal() and any(_day(day, order) != _UNREADABLE for order in DATE_ORDERS)
+
+
+def is_time_of_day(cell: str) -> bool:
+    return _time_of_day(cell) != _UNREADABLE
+
+
+def is_day_number(cell: str) -> bool:
+    """Whether a cell is a date such as 20240131."""
+    return re.fullmatch(r"(19|20)\d{6}", cell) is not None and _day(cell, DATE_ORDERS[0]) != _UNREADABLE
+
+
 def read_times(table: Table, column: int, kept: NDArray[np.bool_], date_order: str | None) -> Times:
     """The times of the kept rows, from the loaded column `time`. Other rows may hold anything."""
     table.refuse_rounded(column)
+    _refuse_lost_digits(table, column)
     numbers = table.fetch(f"coalesce(try_cast({_NUMBER} AS DOUBLE), 'NaN')")[kept]
     readable = np.abs(numbers) < 2.0**63
     if readable.all():
@@ -63,6 +93,19 @@ def read_times(table: Table, column: int, kept: NDArray[np.bool_], date_order: s
     )
 
 
+def _refuse_lost_digits(table: Table, column: int) -> None:
+    """Stop if times went through a spreadsheet's short notation or through float32, which merges baskets."""
+    cells = set(table.values(column))
+    seconds = [int(cell) for cell in cells if re.fullmatch(r"1[1-9]\d{8}", cell)]
+    # float32 has a step of 128 there. Whole days are multiples of that too, but also of a quarter of an hour.
+    stepped = len(cells) == len(seconds) > 3 and not any(n % 128 for n in seconds) and any(n % 900 for n in seconds)
+    if stepped or 2 * sum(map(is_rounded, cells)) > len(cells):
+        raise InputError(
+            f"the times in column {table.label(column)!r}, such as {min(cells)}, were rounded and lost digits; "
+            "export them as integers or dates, or give another `Columns(time=)` (`none` ignores time)"
+        )
+
+
 def _from_numbers(name: str, numbers: NDArray[np.float64], whole: NDArray[np.int64]) -> Times:
     """Tell the unit from the size of the numbers. Every reading keeps their order."""
 
@@ -75,10 +118,10 @@ def _from_numbers(name: str, numbers: NDArray[np.float64], whole: NDArray[np.int
         if np.logical_or.reduce(units).all():
             micros = np.rint(numbers * np.select(units[:3], [1e6, 1e3, 1])).astype(np.int64)
             return Times(np.where(units[3], whole // 1000, micros), "Unix time")
-        if within(_EXCEL_DAYS).all() and (fractional or spelled(name, CLOCK)):
+        if within(_EXCEL_DAYS).all() and (fractional or name):
             seconds = np.rint((numbers - _EXCEL_EPOCH) * 86_400).astype(np.int64)
             return Times(seconds * _SECOND, "Excel dates")
-        if within((1900_01_01, 2100_01_01)).all() and spelled(name, CLOCK):
+        if within((1900_01_01, 2100_01_01)).all():
             days, index = np.unique(whole, return_inverse=True)
             starts = np.array([_midnight(day // 10_000, day // 100 % 100, day % 100) for day in days])
             if (starts != _UNREADABLE).all():
@@ -99,8 +142,8 @@ def _from_text(table: Table, kept: NDArray[np.bool_], date_order: str | None) ->
 
     # A long column has few distinct days and few distinct times of day, so each is parsed once.
     table.db.execute(
-        r"""CREATE TABLE parts AS SELECT day, substr(time, length(day) + 1) AS clock
-        FROM (SELECT time, regexp_replace(time, '\d?\d:\d\d.*', '') AS day FROM cells)"""
+        f"""CREATE TABLE parts AS SELECT day, substr(time, length(day) + 1) AS clock
+        FROM (SELECT time, regexp_replace(time, '{_CLOCK_PART}', '') AS day FROM cells)"""
     )
     days, clocks = table.coded("day", "parts"), table.coded("clock", "parts")
     readings = {order: np.array([_day(day, order) for day in days.values]) for order in DATE_ORDERS}
@@ -135,8 +178,9 @@ def _settle_order(days: list[str], readings: dict[str, NDArray[np.int64]], used:
 
 def _day(text: str, order: str) -> int:
     """The midnight of 2024/1/31, 2024年1月31日, 31.01.24, 1/31/2024, 31-Jan-2024 or Jan 31, 2024."""
-    text = re.sub(r"^(mon|tue|wed|thu|fri|sat|sun)[a-z]*|(?<=\d)(t|st|nd|rd|th)\b", "", text.strip().lower())
-    parts = re.findall(r"\d+|[^\W\d年月日]+", text)
+    text = re.sub(r"^(mon|tue|wed|thu|fri|sat|sun)[a-z]*|(?<=\d)(t|st|nd|rd|th|er)\b", "", text.strip().lower())
+    text = re.sub(r"^(\d{4})(\d\d)(\d\d)$", r"\1-\2-\3", re.sub(r"\b(de|at|г)\b", "", text))  # noqa: RUF001
+    parts = re.findall(r"\d+|[^\W\d年月日년월일]+", text)
     if len(parts) != 3:
         return _UNREADABLE
     if len(parts[0]) == 4 and parts[0].isdecimal():
@@ -145,11 +189,15 @@ def _day(text: str, order: str) -> int:
         month, day, year = parts
     else:
         day, month, year = parts
-    named = [n for n, name in enumerate(_MONTHS.split(), 1) if len(month) > 2 and name.startswith(month)]
-    if not (day.isdecimal() and year.isdecimal() and len(year) in (2, 4) and (named or month.isdecimal())):
+    named = _months_starting(plain(month)) if len(month) > 2 else []
+    if not (day.isdecimal() and year.isdecimal() and len(year) in (2, 4) and (len(named) == 1 or month.isdecimal())):
         return _UNREADABLE
     century = 0 if len(year) == 4 else 2000 if int(year) < 69 else 1900
     return _midnight(century + int(year), named[0] if named else int(month), int(day))
+
+
+def _months_starting(text: str) -> list[int]:
+    return [n for n, names in enumerate(_MONTHS, 1) if f" {text}" in f" {names}"]
 
 
 def _midnight(year: int, month: int, day: int) -> int:

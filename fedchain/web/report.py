@@ -14,7 +14,7 @@ from typing import TYPE_CHECKING, Any, Unpack
 from jinja2 import ChoiceLoader, Environment, PackageLoader, StrictUndefined
 
 from fedchain.context import Context, Options
-from fedchain.errors import InputError, Unavailable, as_flags
+from fedchain.errors import Unavailable, as_flags
 from fedchain.files import StrPath, write_private
 from fedchain.ledger.standing import Anchored
 from fedchain.progress import Status, size_text
@@ -22,7 +22,7 @@ from fedchain.protocol.run import RunRef
 from fedchain.provenance import history
 from fedchain.provenance.audit import Audit, audit
 from fedchain.provenance.turns import Round
-from fedchain.storage.model_folder import refuse_inside_model
+from fedchain.storage.outputs import require_replaceable
 from fedchain.storage.store import Store
 from fedchain.web import plain_words
 from fedchain.web.chart import LEGEND, participation_chart
@@ -52,7 +52,7 @@ def report(
     **options: Unpack[Options],
 ) -> Audit:
     """Audit a store as `audit` does, and write the page to `output`, with the figures of `evaluation` if given."""
-    _require_replaceable(Path(output))
+    require_replaceable(Path(output), "report", _is_report)
     measured = None if evaluation is None else _read(evaluation)
     context, rounds = Context(**options), list[Round]()
     audited = audit(Store(store), context, RunRef.named(run), accept_disputes, rounds.append)
@@ -115,11 +115,6 @@ def _read(evaluation: Evaluation | StrPath) -> Evaluation:
     return evaluation if isinstance(evaluation, Evaluation) else Evaluation.read(evaluation)
 
 
-def _require_replaceable(output: Path) -> None:
-    refuse_inside_model(output)
-    if output.is_file():
-        with output.open("rb") as file:
-            if _MARK in file.read(1024):
-                return
-    if output.exists():
-        raise InputError(f"{output} exists, and is not an earlier report. Give another `output=`.")
+def _is_report(path: Path) -> bool:
+    with path.open("rb") as file:
+        return _MARK in file.read(1024)

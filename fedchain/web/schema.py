@@ -67,6 +67,7 @@ class CustomerRanking(Ranking):
 
 class PostedRanking(Ranking):
     unknown_items: list[str] = Field(description="Ids in the history that the model does not know, and ignored.")
+    unknown_listed: list[str] = Field(description="Likewise, those in `allow` and `deny`.")
 
 
 class HealthAnswer(Answer):

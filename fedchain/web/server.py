@@ -19,7 +19,7 @@ from fedchain.provenance.verdicts import Snapshot
 from fedchain.provenance.verify import load_verified
 from fedchain.recommender.content import attributes
 from fedchain.recommender.content.features import Encoders
-from fedchain.recommender.reading import read_items
+from fedchain.recommender.reading import read_own_items
 from fedchain.recommender.serving.recommender import Recommender
 from fedchain.tables import Columns, Source
 from fedchain.web.watch import Watch
@@ -83,7 +83,7 @@ def serve(
     if new_items is not None:
         recommender = recommender.with_new_items(new_items, columns=columns, encoders=encoders)
     titles, pictures = dict(recommender.titles), dict[str, Path]()
-    for table in (read_items(source, columns) for source in (new_items, items) if source is not None):
+    for table in (read_own_items(source, columns) for source in (new_items, items) if source is not None):
         titles |= attributes.titles(table)
         pictures |= {table.ids[row]: path for row, path in reversed(attributes.picture_files(table))}
     known = (

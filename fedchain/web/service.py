@@ -64,6 +64,9 @@ def create_app(shop: Shop, watch: Watch, token: str | None) -> Guard:
             raise HTTPException(503, health.detail)
         return {"model_hash": model_hash, **fields}
 
+    def unknown(ids: Iterable[object]) -> list[str]:
+        return [clean_id(item) for item in ids if item not in model]
+
     # These are `async` so that they run in the event loop: each takes less time than a hop to a thread.
     @app.get("/recommendations", response_model=schema.CustomerRanking)
     async def for_a_customer(user: str, k: K = 10, new_only: bool = False) -> object:
@@ -85,7 +88,8 @@ def create_app(shop: Shop, watch: Watch, token: str | None) -> Guard:
             deny=posted.deny,
         )
         ids = (item for entry in posted.history for item in (entry if isinstance(entry, list) else [entry]))
-        return answer(items=shop.listed(rows), unknown_items=[clean_id(item) for item in ids if item not in model])
+        listed = (*(posted.allow or ()), *(posted.deny or ()))
+        return answer(items=shop.listed(rows), unknown_items=unknown(ids), unknown_listed=unknown(listed))
 
     @app.get("/similar", response_model=schema.Ranking)
     async def similar(item: str, k: K = 10) -> object:

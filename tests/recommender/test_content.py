@@ -12,6 +12,7 @@ from fedchain.recommender.content.features import fit_content
 from fedchain.recommender.content.tokens import tokens
 from fedchain.recommender.content.traits import posted_traits, traits_of
 from fedchain.tables import Attributes
+from fedchain.tables.cells import is_picture
 
 
 def table(folder=None, **columns):
@@ -89,7 +90,7 @@ def turned(path):
 def test_every_form_of_a_picture_opens_as_the_same_picture(tmp_path, name, save):
     save(tmp_path / name)
     opened = np.asarray(pictures.open_picture(tmp_path / name, 128), int)
-    assert pictures.is_picture(name)
+    assert is_picture(name)
     assert np.abs(opened - np.asarray(drawing())).mean() < 3
 
 

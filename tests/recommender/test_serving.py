@@ -5,6 +5,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
+import fedchain
 from fedchain import InputError
 from tests.support.commands import cli, contents
 
@@ -114,3 +115,54 @@ def test_an_output_that_would_do_harm_or_fail_is_refused(described, output):
     done = cli(*command, "--output", described.folder / output)
     assert (done.code, done.err.count("\n")) == (2, 1)
     assert (contents(described.folder / "out"), described.orders.read_bytes()) == before
+
+
+@pytest.mark.parametrize("name", ["mine.csv", "mine.parquet", "mine.json"])
+def test_a_result_replaces_only_an_earlier_one(described, tmp_path, name):
+    result = fedchain.Evaluation(10, []) if name.endswith("json") else described.model.similar(k=1)
+    (tmp_path / name).write_text("user,item,date\n1,2,3\n")
+    with pytest.raises(InputError, match="is not an earlier"):
+        result.write(tmp_path / name)
+    assert cli("similar", described.path, "--home", described.home, "--output", tmp_path / name).code == 2
+    assert (tmp_path / name).read_text() == "user,item,date\n1,2,3\n"
+
+    result.write(tmp_path / f"[new]{name}")
+    result.write(tmp_path / f"[new]{name}")
+    (tmp_path / "link").symlink_to(described.path)
+    for inside in (described.path / name, described.path / "deeper" / name, tmp_path / "link" / name):
+        with pytest.raises(InputError, match="in a model's folder"):
+            result.write(inside)
+    assert fedchain.verify(described.path, home=described.home)
+
+
+def test_no_command_writes_into_a_model(described):
+    inside, home = described.path / "new", ("--home", described.home)
+    for command in (("train", described.orders, "--out", inside), ("keygen", "--name", "a", "--output", inside)):
+        assert "in a model's folder" in cli(*command, *home).err
+    assert not inside.exists()
+
+
+@pytest.mark.parametrize(
+    ("flag", "text", "rows", "said"),
+    [
+        ("--deny", "sku\n", 47, ""),
+        ("--deny", "tea-2,tea-3,tea-9", 45, "Unknown ids in --deny: 1 of 3, such as 'tea-9'"),
+        ("--deny", "2\n3\n", None, "none of the 2 ids in --deny"),
+        ("--allow", "2\n3\n", None, "none of the 2 ids in --allow"),
+        ("--allow", "sku\n", None, "no rows"),
+    ],
+)
+def test_a_list_counts_its_unknown_ids_and_needs_a_known_one(described, tmp_path, flag, text, rows, said):
+    (tmp_path / "list.csv").write_text(text)
+    command = ("similar", described.path, "--home", described.home, "--item", "tea-1", "-k", 99, "--json")
+    done = cli(*command, flag, tmp_path / "list.csv")
+    assert (done.code, len(done.json.get("recommendations", ())), said in done.err) == (
+        0 if rows else 2,
+        rows or 0,
+        True,
+    )
+
+
+def test_a_list_with_no_known_id_is_refused_in_python_too(described):
+    with pytest.raises(InputError, match="none of the 1 ids in `deny=`"):
+        described.model.recommend(described.orders, deny=iter(["nonsense"]))

@@ -5,6 +5,7 @@ import gzip
 import io
 import json
 import random
+import zipfile
 from datetime import UTC, datetime, timedelta
 
 import openpyxl
@@ -15,7 +16,7 @@ import pyarrow.parquet as pq
 import pytest
 
 from fedchain.errors import InputError
-from fedchain.tables import Columns, read_interactions
+from fedchain.tables import Columns, read_attributes, read_interactions
 
 HEADER = ["CustomerID", "StockCode", "InvoiceDate", "Quantity"]
 ITEMS = ["00123", "NA", "85123A", "Café crème", "Tea, green", 'Frame 7" wide', "a;b|c", "#5", "Müller's"]
@@ -55,6 +56,14 @@ def as_xlsx(**sheets):
     return file.getvalue()
 
 
+def as_zip(**members):
+    file = io.BytesIO()
+    with zipfile.ZipFile(file, "w") as archive:
+        for name, text in members.items():
+            archive.writestr(name, text)
+    return file.getvalue()
+
+
 def as_parquet():
     file = io.BytesIO()
     pq.write_table(pa.table(BY_COLUMN), file)
@@ -88,6 +97,9 @@ FILES = {
     "all quoted": as_csv(quoting=csv.QUOTE_ALL),
     "backslash escapes": as_csv(quoting=csv.QUOTE_ALL, doublequote=False, escapechar="\\"),
     "gzip": gzip.compress(PLAIN.encode()),
+    "zip": as_zip(**{"orders.csv": PLAIN, "__MACOSX/._orders.csv": "x"}),
+    "json under a key": json.dumps({"orders": RECORDS, "page": 1}, default=str),
+    "short total": PLAIN + "Total: 120\n",
     "parquet": as_parquet(),
     "json lines": "\n".join(json.dumps(record, default=str) for record in RECORDS),
     "json array": json.dumps(RECORDS, default=str, indent=1).encode("utf-8-sig"),
@@ -149,11 +161,21 @@ def test_every_kind_of_frame_gives_the_same_rows(form):
     assert_holds(read_interactions(FRAMES[form]()))
 
 
-def test_gb18030_is_detected(saved):
-    rows = purchases(["绿茶", "咖啡杯", "红色连衣裙"])
-    found = read_interactions(saved(as_csv(rows, ["用户ID", "商品ID", "时间", "数量"]).encode("gb18030")))
+@pytest.mark.parametrize(
+    ("encoding", "items"),
+    [
+        ("gb18030", ["绿茶", "咖啡杯", "红色连衣裙"]),
+        ("cp1251", ["Чайник", "Кофейная чашка", "Полотенце"]),
+        ("shift_jis", ["ほうじ茶", "コーヒーカップ", "ふきん"]),
+        ("cp949", ["녹차", "머그컵", "수건"]),
+    ],
+)
+def test_an_encoding_is_detected_and_shown_as_read(saved, encoding, items):
+    rows = purchases(items)
+    found = read_interactions(saved(as_csv(rows).encode(encoding)))
     assert_holds(found, rows)
-    assert found.summary.encoding == "gb18030"
+    assert repr(items[0]) in found.summary.text()
+    assert "Read as" not in read_interactions(saved(as_csv(rows))).summary.text()
 
 
 def test_the_encoding_flag_overrules_detection(saved):
@@ -194,9 +216,75 @@ def test_a_workbook_with_two_tables_needs_the_sheet(saved):
     assert_holds(read_interactions(path, Columns(sheet="orders")))
 
 
-@pytest.mark.parametrize("form", ["gzip", "parquet", "xlsx", "json lines"])
+@pytest.mark.parametrize("form", ["gzip", "zip", "parquet", "xlsx", "json lines"])
 def test_a_file_cut_short_is_refused(saved, form):
     with pytest.raises(InputError, match=r"damaged.*export it again$") as refusal:
         read_interactions(saved(FILES[form][:-30]))
     assert "\n" not in str(refusal.value)
     assert "fedchain-" not in str(refusal.value)
+
+
+def test_an_archive_of_several_files_is_refused(saved):
+    with pytest.raises(InputError, match=r"2 files \('a', 'b'\); unpack"):
+        read_interactions(saved(as_zip(a=PLAIN, b=PLAIN)))
+
+
+PRODUCTS = [["sku", "title"], ["a", "Cup"]]
+
+
+@pytest.mark.parametrize("sheet", [None, "orders", "products"])
+def test_one_workbook_holds_purchases_and_items(saved, sheet):
+    path = saved(as_xlsx(products=PRODUCTS, orders=[HEADER, *ROWS]), "book.xlsx")
+    assert_holds(read_interactions(path, Columns(sheet=sheet)))
+    assert read_attributes(path, Columns(sheet=sheet), kind="item", orders=True).columns == {"title": ["Cup"]}
+
+
+def test_either_flag_names_the_items_sheet(saved):
+    path = saved(as_xlsx(old=[PRODUCTS[0], ["z", "Jug"]], new=PRODUCTS), "book.xlsx")
+    for columns, flag in (
+        (Columns(), r"\(sheet="),
+        (Columns(sheet="x"), "items_sheet="),
+        (Columns(items_sheet="x"), "no such"),
+    ):
+        with pytest.raises(InputError, match=flag):
+            read_attributes(path, columns, kind="item")
+    for columns in (Columns(sheet="new"), Columns(sheet="old", items_sheet="new")):
+        assert read_attributes(path, columns, kind="item").ids == ["a"]
+
+
+@pytest.mark.parametrize("titles", [['"Best" cup', "Pot", "Tray"], ['"Best cup', "Pot", 'Tray 12"']])
+def test_quotes_in_a_file_that_does_not_quote_are_text(saved, titles):
+    text = "user\titem\tqty\n" + "".join(f"u\t{title}\t1\n" for title in titles)
+    assert read_interactions(saved(text)).items == titles
+
+
+def test_a_quoted_cell_of_two_lines_is_one_cell_between_tabs_too(saved):
+    assert read_interactions(saved('user\titem\nu\t"a\nb"\nu\t"c"\n')).items == ["a\nb", "c"]
+
+
+@pytest.mark.parametrize(
+    "text", ["7 1 5\n7 2 4\n8 1 3.5\n", "  7   1  5\n  7   2  4\n  8   1 10\n", "3\n7\t1\n7\t2\n8\t1\n"]
+)
+def test_research_files_with_spaces_or_a_count_on_top_are_read(saved, text):
+    found = read_interactions(saved(text), Columns("1", "2"))
+    assert (found.users, found.items, found.summary.read) == (["7", "8"], ["1", "2"], 3)
+
+
+NESTED = [
+    {
+        "customer": {"id": 7, "orders": 1},
+        "date": "2024-01-05",
+        "line_items": [{"sku": "a", "quantity": 1}, {"sku": "b", "quantity": -1}],
+    },
+    {"customer": {"id": 7, "orders": 2}, "date": "2024-01-06", "line_items": [{"sku": "c", "quantity": 1}]},
+    {"customer": {"id": 8, "orders": 1}, "date": "2024-01-07", "line_items": []},
+]
+
+
+def test_objects_become_columns_and_lists_of_items_become_rows(saved):
+    for source in (saved(json.dumps(NESTED)), pl.DataFrame(NESTED)):
+        found = read_interactions(source)
+        assert (found.users, found.items) == (["7"], ["a", "c"])
+        assert found.summary.left_out == {"without an item": 1, "returns": 1}
+    baskets = pa.table({"user": [1, 2], "items": [["a", "b"], ["b"]], "tags": [["x", "y", "z"], []]})
+    assert read_interactions(baskets).summary.kept == read_interactions(baskets).summary.read == 3

@@ -5,15 +5,12 @@ from functools import lru_cache
 from pathlib import Path
 
 from fedchain.progress import notices
-from fedchain.recommender.content.pictures import is_picture
 from fedchain.recommender.content.tokens import LONGEST_TEXT, is_number, tokens
 from fedchain.tables import Attributes
-from fedchain.tables.columns import spelled
+from fedchain.tables.cells import is_picture
+from fedchain.tables.publishing import TITLE
+from fedchain.tables.spellings import spelled
 
-_TITLES = (
-    "(item|product|movie|book|商品|产品)?(title|name|titel|名称|名|标题)",
-    "(item|product|商品)?(description|描述)",
-)
 LONGEST_TITLE = 200
 
 
@@ -62,7 +59,7 @@ def titles(table: Attributes) -> dict[str, str]:
 
 
 def _title_column(table: Attributes) -> str | None:
-    return next((name for pattern in _TITLES for name in table.columns if spelled(name, pattern)), None)
+    return next((name for pattern in TITLE for name in table.columns if spelled(name, pattern)), None)
 
 
 def _exists(path: Path) -> bool:

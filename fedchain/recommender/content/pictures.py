@@ -1,6 +1,5 @@
 """Opening the pictures that a table names, and describing one with nothing to download."""
 
-import re
 import warnings
 from pathlib import Path
 
@@ -11,13 +10,8 @@ from PIL import Image, ImageOps
 from fedchain.errors import InputError
 
 MOST_PIXELS = 64_000_000
-_NAME = re.compile(r".*\.(jpe?g|png|webp|gif|bmp)", re.IGNORECASE)
 _FORMATS = ("JPEG", "PNG", "WEBP", "GIF", "BMP")
 _SIDE, _GRID, _DIRECTIONS = 64, 4, 8
-
-
-def is_picture(cell: str) -> bool:
-    return _NAME.fullmatch(cell) is not None
 
 
 def open_picture(path: Path, side: int) -> Image.Image | None:

@@ -8,7 +8,7 @@ import re
 import unicodedata
 import zlib
 
-from fedchain.tables.columns import fold
+from fedchain.tables.spellings import fold
 
 LONGEST_TEXT = 2000
 """Characters of a cell that are read."""

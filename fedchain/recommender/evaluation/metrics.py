@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 from fedchain.errors import InputError
 from fedchain.files import StrPath, write_private
 from fedchain.recommender.arrays import Bags, Indices, Users
+from fedchain.recommender.evaluation.output import require_evaluation_output
 from fedchain.recommender.model.baskets import Baskets
 from fedchain.recommender.model.ranking import Scorer, batches, top_of
 from fedchain.tables import Interactions
@@ -70,7 +71,8 @@ class Evaluation:
             raise InputError(f"Cannot read {path} ({error}). Give a file from `fedchain evaluate --output`.") from error
 
     def write(self, path: StrPath) -> None:
-        """As JSON that only its owner can read."""
+        """As JSON that only its owner can read. A file that exists is replaced only if it is an evaluation."""
+        require_evaluation_output(Path(path))
         write_private(Path(path), msgspec.json.format(msgspec.json.encode(self)) + b"\n")
 
 

@@ -26,16 +26,20 @@ from fedchain.recommender.model import cold_start
 from fedchain.recommender.model.baskets import Baskets
 from fedchain.recommender.model.ranking import Ranker, Top, batches, top_of
 from fedchain.recommender.model.spec import rebuild
-from fedchain.recommender.reading import read_customers, read_items
+from fedchain.recommender.reading import read_customers, read_own_items
 from fedchain.recommender.serving.results import Assortment, Recommendations
 from fedchain.tables import Columns, Source, clean_id, read_interactions
+from fedchain.tables.interactions import respelled
 
 Ids = Iterable[object]
 """Text or numbers. One id may stand for a list of one."""
 
 
 class Recommender:
-    """`allow` lists the only items to offer, `deny` those never to offer, and `new_only` leaves out repeats."""
+    """`allow` lists the only items to offer, `deny` those never to offer, and `new_only` leaves out repeats.
+
+    A list of which the model knows no id is refused, except by `recommend_for`, whose lists are one visitor's.
+    """
 
     def __init__(self, model: VerifiedModel) -> None:
         self.verification, self.run = model.judgement, model.run
@@ -59,7 +63,7 @@ class Recommender:
     @property
     def items(self) -> Iterable[str]:
         """The catalogue, and then any new items."""
-        return self._position.keys()
+        return self._ids
 
     def reading(self, columns: Columns) -> Columns:
         """A model that was trained without times reads histories without them."""
@@ -71,7 +75,7 @@ class Recommender:
         """A recommender that also offers this table's unknown items, from their content and marked as not covered."""
         if (content := self.spec.content) is None:
             raise InputError("This model has no item features to place new items by. Train one with `items=`.")
-        table = read_items(items, columns or Columns())
+        table = read_own_items(items, columns or Columns())
         rows = [row for row, item in enumerate(table.ids) if item not in self._position]
         cells = {name: [column[row] for row in rows] for name, column in table.columns.items()}
         new = replace(table, ids=[table.ids[row] for row in rows], columns=cells)
@@ -83,7 +87,7 @@ class Recommender:
         known, added = self._ranker.table[: len(self.catalogue)], self._ranker.table[len(self.catalogue) :]
         more = torch.cat((added, cold_start.estimate(known, content.matrix(), features)))
         grown = copy.copy(self)
-        grown._stock([*self._position, *new.ids], self.titles | titles(new), more)
+        grown._stock([*self._ids, *new.ids], self.titles | titles(new), more)
         return grown
 
     def bind(
@@ -139,11 +143,9 @@ class Recommender:
     ) -> Recommendations:
         """The `k` items nearest to each of these, or to every item, by cosine. An unknown one gets no rows."""
         require_positive(k)
-        asked = [
-            item for item in map(clean_id, _each(self._position if items is None else items)) if item in self._position
-        ]
-        rows, barred, tops = self._rows(asked), self._barred(allow, deny), []
-        for batch in batches(len(rows), len(self._position)):
+        asked = self._ids if items is None else [item for item in map(clean_id, _each(items)) if item in self._position]
+        rows, barred, tops = self._rows(asked), self._checked_barred(allow, deny), []
+        for batch in batches(len(rows), len(self._ids)):
             scores = self._directions[rows[batch]] @ self._directions.T
             scores[np.arange(len(scores)), rows[batch]] = -torch.inf
             tops.append(top_of(scores, k, barred=barred))
@@ -152,7 +154,8 @@ class Recommender:
     def _stock(self, ids: list[str], named: dict[str, str], more: Tensor | None) -> None:
         self._ranker = Ranker(self.network, more)
         self.titles = {item: title for item, title in named.items() if title}
-        self._position = {item: row for row, item in enumerate(ids)}
+        self._ids, self._position = tuple(ids), {item: row for row, item in enumerate(ids)}
+        self._position |= {clean: self._position[item] for clean, item in respelled(ids).items()}
         labels = np.array([named.get(item, "") for item in ids], object)
         self._assortment = Assortment(np.array(ids, object), labels, len(self.catalogue), bool(self.titles))
         # What all items share says only that they are items.
@@ -164,10 +167,24 @@ class Recommender:
         """The row of each item, or -1."""
         return np.array([self._position.get(clean_id(item), -1) for item in _each(items)], np.int64)
 
+    def _checked_barred(self, allow: Ids | None, deny: Ids | None) -> Indices | None:
+        lists = {name: list(_each(ids)) for name, ids in (("allow", allow), ("deny", deny)) if ids is not None}
+        for name, ids in lists.items():
+            unknown = [clean_id(item) for item in ids if item not in self]
+            if ids and len(unknown) == len(ids):
+                raise InputError(
+                    f"The model knows none of the {len(ids):,} ids in `{name}=`, such as {unknown[0]!r}. Its own look "
+                    f"like {self._ids[0]!r}: check the list's column, and that no leading zeros were lost."
+                )
+            if unknown:
+                counted = f"{len(unknown):,} of {len(ids):,}"
+                notices.info("Unknown ids in `%s=`: %s, such as %r.", name, counted, unknown[0])
+        return self._barred(lists.get("allow"), lists.get("deny"))
+
     def _barred(self, allow: Ids | None, deny: Ids | None) -> Indices | None:
         if allow is None and deny is None:
             return None
-        barred = np.full(len(self._position) + 1, allow is not None)  # Unknown ids fall in the last place.
+        barred = np.full(len(self._ids) + 1, allow is not None)  # Unknown ids fall in the last place.
         barred[self._rows(() if allow is None else allow)] = False
         barred[self._rows(() if deny is None else deny)] = True
         return np.flatnonzero(barred[:-1])
@@ -184,7 +201,7 @@ class Recommender:
     ) -> Recommendations:
         require_positive(k)
         tops = []
-        for batch in batches(len(users), len(self._position)):
+        for batch in batches(len(users), len(self._ids)):
             own = None if traits is None else traits.take(users[batch].astype(np.int64))
             scores, bought = self._ranker(baskets, users[batch], own)
             tops.append(top_of(scores, k, without=bought if new_only else None, barred=barred))
@@ -233,7 +250,7 @@ class Customers:
         else:
             names = [clean_id(user) for user in _each(users)]
             numbers = np.array([self._position.get(name, -1) for name in names], np.int32)
-        barred = self._model._barred(allow, deny)
+        barred = self._model._checked_barred(allow, deny)
         return self._model._rank(names, self._baskets, numbers, self._traits, k, new_only, barred)
 
     @cached_property

@@ -1,7 +1,9 @@
 """Ranked items as columns, which also read as a sequence of rows."""
 
+import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any, overload
 
 import numpy as np
@@ -9,7 +11,9 @@ from numpy.typing import NDArray
 
 from fedchain.files import StrPath
 from fedchain.recommender.model.ranking import Top
+from fedchain.storage.outputs import require_replaceable
 from fedchain.tables import write_table
+from fedchain.tables.output import output_form, written_columns
 
 Texts = NDArray[np.object_]
 
@@ -80,10 +84,18 @@ class Recommendations(Sequence[Recommendation]):
         return {name: column for name, column in zip(names, self._columns(slice(None)), strict=True) if name}
 
     def write(self, path: StrPath) -> None:
-        """As .csv or .parquet."""
+        """As .csv or .parquet. A file that exists is replaced only if it holds earlier recommendations."""
+        require_output(Path(path))
         write_table(path, self.columns())
 
     def _columns(self, rows: slice | list[int]) -> tuple[NDArray[Any], ...]:
         item, assortment = self._item[rows], self._assortment
         user, rank = self._users[self._row[rows]], self._place[rows] + 1
         return user, assortment.ids[item], rank, self._score[rows], assortment.titles[item], item < assortment.covered
+
+
+def require_output(path: Path) -> None:
+    """Refuse a name that `Recommendations.write` would. Call it early, to do so before the work is done."""
+    output_form(path)
+    ours = re.compile("(user|like),item,rank,score(,title)?(,covered)?")
+    require_replaceable(path, "list", lambda file: bool(ours.fullmatch(",".join(written_columns(file)))))
