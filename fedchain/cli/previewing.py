@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from argparse import Namespace
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import TYPE_CHECKING
 
 import fedchain
@@ -32,12 +33,13 @@ def add_commands(root: Parser) -> None:
 
 def preview(args: Namespace, console: Console) -> int:
     found = options.call(fedchain.preview, args, console)
+    found = replace(found, summary=replace(found.summary, notes=list(map(as_flags, found.summary.notes))))
     console.result(found, _lines(found))
     return 0
 
 
 def _lines(found: Preview) -> Iterator[str]:
-    yield from as_flags(found.summary.text()).split("\n")
+    yield from found.summary.text().split("\n")
     yield f"Customers: {found.customers:,}. Items: {found.items:,}. Baskets: {found.baskets:,}."
     if found.first is not None:
         yield f"Times run from {found.first} to {found.last}."

@@ -23,8 +23,10 @@ _LABEL = "(is|was|has)?(label|target|y|purchased?|bought|buy|ordered|paid|conver
 _INTEREST = "(is)?(click(ed)?|liked?)"
 _VAGUE = "search|click|browse|play|quote|basket|sales?|order|payment"
 """Values that a channel or a category may have too."""
-_UNDONE = "(is|was|order)?(cancell?ed|refunded|returned|voided|storniert)(at|on|date|flag)?|is(return|refund|void|test)"
-_UNDONE += "|cancel(l?ation)?(date|reason|flag)"
+_UNDONE = (
+    "(is|was|order)?(cancell?ed|refunded|returned|voided|storniert)(at|on|date|flag)?|is(return|refund|void|test)"
+    "|cancel(l?ation)?(date|reason|flag)"
+)
 _RATING = "(user|book|movie)?rating|stars"
 _AMOUNT = "(line|net|gross|order|total|sales?)*(amount|total|sales|revenue)"
 

@@ -92,14 +92,14 @@ def read_interactions(
     if continued:
         sieve.notes.append(f"Lines that took their customer, time or status from their order: {continued:,}.")
         used |= {} if roles.order is None else {"order": (roles.order,)}
-    chosen = {role: "+".join(map(table.label, each)) for role, each in used.items()}
     deciding = list(dict.fromkeys(each.column for each in filters))
     busy = {*deciding, *(column for each in used.values() for column in each)}
     summary = Summary(
         read=len(sieve.kept) + totals,
         kept=len(rows["user"]),
         left_out=sieve.left_out,
-        columns=chosen | ({"filter": ", ".join(map(table.label, deciding))} if deciding else {}),
+        columns={role: "+".join(map(table.label, each)) for role, each in used.items()},
+        filters=list(map(table.label, deciding)),
         ignored=[table.label(column) for column in range(len(table.names)) if column not in busy],
         time_form=times.form if times else None,
         encoding=table.encoding,

@@ -52,7 +52,7 @@ TIME = (CLOCK, ORDER_NUMBER)
 
 MONEY = "amount|price|total|sales|revenue|cost|value|spen[dt]|betrag|umsatz|preis|montant|importe|金额"
 """Found anywhere in the header of a column of money."""
-IDENTIFIER = f".*({_ID}|phone|mobile|tel|zip|ean|upc|barcode|isbn|sku|account|card)|id.*"
+IDENTIFIER = f"(?!.*paid)(.*({_ID}|phone|mobile|tel|zip|ean|upc|barcode|isbn|sku|account|card)|id.*)"
 
 
 def fold(name: str) -> str:

@@ -16,6 +16,8 @@ class Summary:
     left_out: dict[str, int]
     columns: dict[str, str]
     """Per role, the header of its column, or its position if it has none."""
+    filters: list[str]
+    """The columns that decided which rows are purchases."""
     ignored: list[str]
     """The columns that played no part."""
     time_form: str | None
@@ -37,6 +39,7 @@ class Summary:
         facts = [
             "Columns: " + ", ".join(f"{role} {name!r}" for role, name in self.columns.items()),
             f"times are {self.time_form}" if self.time_form else "no time column",
+            f"rows chosen by {listed(self.filters)}" if self.filters else "",
             f"ignored {listed(self.ignored)}" if self.ignored else "",
             "" if self.header else "no header",
             f"{'header' if self.header else 'first row'} on line {self.title_lines + 1}" if self.title_lines else "",

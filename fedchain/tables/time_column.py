@@ -14,7 +14,6 @@ from fedchain.tables.spellings import (
     SALE_TIME,
     SEQUENCE,
     mentions,
-    plain,
     spelled,
 )
 from fedchain.tables.sql import literal, matches
@@ -22,12 +21,10 @@ from fedchain.tables.table import Table
 from fedchain.tables.times import is_date, is_day_number, is_time_of_day
 
 _FLAG = "`Columns(time=)`"
-_ABOUT_TIME = (
-    "dat(e|um)|time|stamp|epoch|created|^ts|ts$|^dt|dt$|^t$|day|fecha|^data|zeit|дата|время|日|时间|時間|일시|날짜"
-)
+_ABOUT_TIME = "time|stamp|epoch|created|^ts|ts$|^dt|dt$|^t$|zeit|время|时间|時間|일시"
 _DATE = "date|datum|timestamp|fecha|дата|日期|日時|일자"
 _NEVER = (
-    "birth|^dob$|geburt|naissance|nacimiento|nascita|рожд|生日|生年|signup|regist|join|since|release|launch|publish"
+    "birth|^dob$|geburt|naissance|nacimiento|nascita|рожд|生日|生年|signup|registration|registered|join|since|release|launch|publish"
     "|expir|bestbefore|cancel|refund|returned|export|(first|last)(order|purchase|visit|login|seen)"
     "|(customer|user|account|product)created"
 )
@@ -99,11 +96,12 @@ def _date_column(table: Table, free: Sequence[int], user: int, item: int) -> int
     names = table.names
     headed = [i for i in free if spelled(names[i], CLOCK) and table.values(i)]
     dated = [i for i in free if i not in headed and (_holds_dates(table, i) or _holds_epochs(table, i, user))]
-    dated = [i for i in dated if not _follows(table, i, item)]
+    dated = [i for i in dated if 5 * sum(map(bool, table.sample[i])) >= len(table.sample[i])]
+    dated = [i for i in dated if not mentions(names[i], _NEVER) and not _follows(table, i, item)]
     # Dates in a form that is not known are chosen too, and then refused rather than ignored.
     unknown = [i for i in free if mentions(names[i], _DATE) and not mentions(names[i], f"{_NEVER}|{_LATER}")]
     unknown = [i for i in unknown if _mostly(re.compile(r"\d\D+\d.*\d").search, table.sample[i])]
-    dated = [i for i in dated if not mentions(names[i], _NEVER)]
+    unknown = [i for i in unknown if not _holds_dates(table, i)]
     sure = [i for i in headed if _holds_dates(table, i)]
     found = (
         [i for i in sure if spelled(names[i], SALE_TIME)]
@@ -111,7 +109,7 @@ def _date_column(table: Table, free: Sequence[int], user: int, item: int) -> int
         or [i for i in dated if not mentions(names[i], _LATER)]
         or headed
         or dated
-        or [i for i in unknown if not _follows(table, i, item)]
+        or unknown
     )
     if len(found) > 1:
         found = _finest(table, found)
@@ -121,11 +119,12 @@ def _date_column(table: Table, free: Sequence[int], user: int, item: int) -> int
 def _holds_dates(table: Table, column: int) -> bool:
     name = table.names[column]
     cells = table.values(column) if spelled(name, CLOCK) else table.sample[column]
-    if mentions(name, _ABOUT_TIME) and not mentions(name, MONEY) and not plain(name).endswith("id"):
-        return bool(_rewrite(cells)) or _mostly(lambda cell: is_date(cell) or re.fullmatch(_ANY_EPOCH, cell), cells)
     if spelled(name, f"{IDENTIFIER}|{ORDER_NUMBER}") or mentions(name, MONEY):
         return _mostly(lambda cell: is_date(cell) and re.search(r"\d{4}|[:/]", cell), cells)  # 12-10-04 may be a code.
-    return bool(_rewrite(cells)) or _mostly(is_date, cells) or _mostly(is_day_number, cells, share=0.95)
+    dated = spelled(name, CLOCK) or mentions(name, _DATE)
+    numbers = _ANY_EPOCH if dated else _UNIX if mentions(name, _ABOUT_TIME) else "(?!)"
+    written = _mostly(lambda cell: is_date(cell) or re.fullmatch(numbers, cell), cells)
+    return written or bool(_rewrite(cells)) or _mostly(is_day_number, cells, share=0.95)
 
 
 def _holds_epochs(table: Table, column: int, user: int) -> bool:

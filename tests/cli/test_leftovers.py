@@ -28,10 +28,10 @@ def test_a_finished_run_leaves_no_weights_in_the_home_and_forgetting_leaves_noth
     home, command = tmp_path / "home", ("train", orders, "--out", tmp_path / "out", "--rounds", 2, "--json")
     trained = cli(*command, "--home", home).json
     run = Home(home).trusted(RunRef.parse(trained["run"]).id)
-    for role in ("coordinator", "terminal"):
-        with Home(home).journal(run, role) as journal:
-            assert (journal.get("weights"), bool(journal.get("state"))) == (None, True)
-    assert sum(map(len, contents(home / "runs").values())) < 4 * run.parameters + 4 * 32768 * 2
+    weights = fedchain.audit(trained["store"], home=home).require_all_but().state.weights.astype("<i4").tobytes()
+    pieces = [piece for start in range(0, len(weights), 4096) if len(set(piece := weights[start : start + 64])) > 20]
+    assert len(pieces) > 5
+    assert not [name for name, data in contents(home).items() if any(piece in data for piece in pieces)]
     assert cli(*command, "--home", home, "--resume").json["model_hash"] == trained["model_hash"]
 
     with Home(home).journal(run, "terminal"):

@@ -50,6 +50,7 @@ def test_dates_are_known_in_many_forms(saved, cells):
         {"Transaction": ("83.70", "15.20")},
         {"amount": ("1705104000", "1707868800")},
         {"contact": ("1705104000", "1705104000")},
+        {"points": ("45000", "45100")},
         {"birthday": DAYS},
         {"date": ("", "NULL")},
     ],
@@ -58,6 +59,10 @@ def test_dates_are_known_in_many_forms(saved, cells):
 def test_money_other_dates_and_empty_columns_are_no_time(saved, columns):
     summary = read_interactions(saved(table(**columns))).summary
     assert ("time" in summary.columns, summary.kept) == (False, 1)
+
+
+def test_a_date_that_few_rows_have_is_no_time(saved):
+    assert read_interactions(saved("user,item,voucher\n" + "u,a,\n" * 9 + "v,a,2024-01-13\n")).users == ["u", "v"]
 
 
 def test_a_date_that_belongs_to_the_item_is_no_time(saved):

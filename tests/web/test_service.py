@@ -28,7 +28,7 @@ def test_it_answers_as_the_recommender_does_and_names_the_model(service, shop):
         ),
         (requests.get(f"{service}/recommendations?user=a/stranger"), model.recommend_for([])),
         (
-            requests.post(f"{service}/recommendations", json={"history": history, "deny": ["tea-01"]}),
+            requests.post(f"{service}/recommendations", json={"history": history, "deny": ["tea-01", "gone"]}),
             model.recommend_for(history, deny=["tea-01"]),
         ),
         (requests.get(f"{service}/similar?item=tea-01"), model.similar("tea-01")),
@@ -37,6 +37,7 @@ def test_it_answers_as_the_recommender_does_and_names_the_model(service, shop):
         assert (response.json()["model_hash"], ids(response.json()["items"])) == (shop.model_hash, ids(expected))
     known, stranger, posted, similar = (response.json() for response, _ in pairs)
     assert (known["known"], stranger["known"], posted["unknown_items"]) == (True, False, ["nonesuch"])
+    assert posted["unknown_listed"] == ["gone"]
     assert similar["items"][0]["title"].endswith(MARKUP)
 
 
