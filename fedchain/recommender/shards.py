@@ -19,6 +19,7 @@ from fedchain.recommender.model.loss import LocalLoss
 from fedchain.recommender.model.network import Network
 from fedchain.recommender.model.spec import Config, ModelSpec, rebuild
 from fedchain.tables import Attributes, Interactions
+from fedchain.tables.interactions import respelled
 from fedchain.training.hardware import one_core
 from fedchain.training.parameters import Loss
 
@@ -91,6 +92,8 @@ def first_network(spec: ModelSpec, seed: int, parent: VerifiedModel | None) -> t
     if parent is None:
         return spec, spec.network(seed)
     before, trained = rebuild(parent)
+    cleaned = {item: clean for clean, item in respelled(before.catalogue).items()}
+    before = replace(before, catalogue=[cleaned.get(item, item) for item in before.catalogue])
     if not (shared := len(set(before.catalogue) & set(spec.catalogue))):
         raise InputError("The parent's catalogue has no item of this one. Check the item ids, or leave out `parent=`.")
     notices.info("The parent knows %s of the %s items.", f"{shared:,}", f"{len(spec.catalogue):,}")

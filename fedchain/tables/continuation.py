@@ -24,9 +24,9 @@ def _from_above(table: Table, keys: Sequence[str], columns: Sequence[str]) -> in
     continues = f"{blank} AND NOT {_blank('item')} AND NOT {matches('item', TOTAL + ':?')}"
     if not table.db.execute(f"SELECT 1 FROM cells WHERE {continues} LIMIT 1").fetchone():
         return 0
-    first_lines = f"SELECT rowid AS line, * FROM cells WHERE NOT ({blank})"
+    first_lines = f"SELECT rowid AS line, {blank} AS gap, * FROM cells WHERE NOT ({continues})"
     donors = f"""SELECT c.line AS own, f.* FROM (SELECT rowid AS line FROM cells WHERE {continues}) c
-        ASOF JOIN ({first_lines}) f ON c.line > f.line"""
+        ASOF JOIN ({first_lines}) f ON c.line > f.line WHERE NOT gap"""
     return _update(table, columns, donors, "cells.rowid = donor.own")
 
 

@@ -33,7 +33,7 @@ _AMOUNT = "(line|net|gross|order|total|sales?)*(amount|total|sales|revenue)"
 # Values, as `plain` text. WooCommerce starts its statuses with `wc-`.
 _BOUGHT = (
     "(wc|order|checkout)?(completed?|processing|placed)|purchased?|buy|bought|transaction|order(ed)?|sales?|sold"
-    "|payment|(partially)?(paid|shipped|fulfilled)|partiallyrefunded|delivered|dispatched|invoiced?|unshipped"
+    "|payment|(partially)?(paid|shipped|fulfilled)|partiallyrefunded|delivered|dispatched|invoiced?|salesreceipt|unshipped"
     "|kauf|verkauf|bezahlt|versendet|versandt|geliefert|abgeschlossen|achat|payee?|livree?|expediee?|terminee?"
     "|compra|venta|pagado|pago|entregado|entregue|enviado|completado|покупка|оплачен|доставлен|выполнен"
     "|购买|已完成|已支付|已付款|已发货|交易成功|購入|完了|発送済み?|구매|결제완료|배송완료"

@@ -54,7 +54,7 @@ def _stands_apart(users: Coded, text: str, aside: set[str], from_a_shop: bool) -
     if rows[text] >= max(_CROWD, 3 * busiest) or (from_a_shop and rows[text] > busiest):
         return True
     if text == "NA":
-        return rows[text] > busiest and all(re.search(r"[\d@]", each) for each in others)
+        return len(others) > 1 and all(re.search(r"[\d@]", each) for each in others)
     numbers = sorted(int(each) for each in others if each.isdecimal() and len(each) < 20)
     if not numbers or numbers[0] == 1:
         return not numbers

@@ -124,6 +124,10 @@ def test_zero_is_nobody_where_it_is_a_crowd(customers, saved):
     assert read_interactions(saved(text)).users == ["1"]
 
 
+def test_na_is_nobody_among_codes(customers):
+    assert customers("NA", "C01", "C02") == ["C01", "C02"]
+
+
 def test_the_user_names_the_shops_own_guest(customers):
     assert customers("99999", "1", guest=["99999"]) == ["1"]
 
@@ -170,6 +174,7 @@ def test_a_line_under_merged_cells_continues_the_one_above(saved):
     [
         "receipt,user,date,item\n1,ann,2024-01-13,a\n1,,2024-01-14,b\n",
         "user,item\nann,a\n,b\n",
+        "user,date,item\nann,2024-01-13,a\n,,\n,,b\n",
         "order_id,user,item,status\n1,ann,b,returned\n1,ann,a,\n",
     ],
 )
