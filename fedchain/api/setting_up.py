@@ -2,11 +2,10 @@
 
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Unpack
+from typing import TYPE_CHECKING, Unpack
 
 import msgspec
 
-from fedchain.context import Context, Options
 from fedchain.errors import InputError
 from fedchain.files import StrPath
 from fedchain.protocol.encoding import Malformed
@@ -14,6 +13,9 @@ from fedchain.protocol.manifest import Party
 from fedchain.storage.home import Home
 from fedchain.storage.keys import create_key, read_key
 from fedchain.storage.outputs import refuse_inside_model
+
+if TYPE_CHECKING:
+    from fedchain.context import Options
 
 _CARD_BYTES = 4096
 
@@ -25,8 +27,10 @@ class Deployment:
     account: str
 
 
-def deploy(**options: Unpack[Options]) -> Deployment:
+def deploy(**options: "Unpack[Options]") -> Deployment:
     """Deploy a registry, which the home's later runs use."""
+    from fedchain.context import Context  # It brings the chain's client, which `keygen` does without.
+
     registry, sender = Context(**options).deploy()
     return Deployment(registry.chain.id, registry.address, sender.address)
 

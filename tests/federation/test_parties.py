@@ -48,8 +48,8 @@ def test_with_no_group_left_all_stop_with_its_name_and_can_resume(tmp_path, anvi
         assert isinstance(stopped, fedchain.Unavailable)
         assert "3 void rounds" in str(stopped)
         assert "shop-1" in str(stopped)
-    stranded = load_parent(federation.run, Context(tmp_path / "successor", anvil), federation.store)
-    assert str(stranded.run.ref) == federation.run
+    with pytest.raises(fedchain.InputError, match="no update of the parent"):
+        load_parent(federation.run, Context(tmp_path / "successor", anvil), federation.store)
 
     assert all(result.verification for result in federation.play())
     assert federation.audit().require().void_rounds.first[:3] == [1, 2, 3]
