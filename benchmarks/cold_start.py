@@ -19,7 +19,7 @@ from fedchain.recommender.model.ranking import Ranker
 from fedchain.recommender.reading import read_traits
 from fedchain.tables import Columns, Interactions, read_attributes, write_table
 
-SHORT = ("--rounds", 100)
+SHORT = ("--epochs", 1)
 DECAYS = (0.0, 0.5, 0.8, 0.95, 1.0)
 """The nearest-neighbour search is tried with each of these weights on older purchases, and its best is reported."""
 
@@ -82,7 +82,7 @@ def new_customers(options: Options, seed: int) -> Figures:
     rows, people = trials.purchases(options.data, "ml-1m"), options.data / "ml-1m/users.dat"
     assert rows.time is not None
     unseen = _generator(options, seed).random(len(rows.users)) < 0.2
-    run = trials.train(only(rows, ~unseen[rows.user]), seed, ("--rounds", 250, "--customers", people, *options.flags))
+    run = trials.train(only(rows, ~unseen[rows.user]), seed, ("--epochs", 3, "--customers", people, *options.flags))
     users = np.flatnonzero(unseen)
     traits = read_traits(people, Columns(), [rows.users[user] for user in users])
     nothing, ranker = Baskets(rows.user[:0], rows.item[:0], None), Ranker(run.model.network)

@@ -19,7 +19,7 @@ from fedchain.recommender.model.ranking import Ranker
 from fedchain.tables import Interactions
 
 TERMINALS = shards.DEFAULT_TERMINALS
-LONG = ("--rounds", 1800)
+LONG = ("--epochs", 40)
 CONTENT = {"beauty": "amazon-beauty/items.csv"}
 
 

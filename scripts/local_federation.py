@@ -53,7 +53,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folder", nargs="?", type=Path)
     parser.add_argument("--terminals", type=int, default=3)
-    parser.add_argument("--rounds", type=int, default=40)
+    parser.add_argument("--rounds", type=int, default=12)
     args = parser.parse_args()
     folder: Path = args.folder or Path(tempfile.mkdtemp(prefix="fedchain-federation-"))
     folder.mkdir(parents=True, exist_ok=True)

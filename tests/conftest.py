@@ -27,7 +27,9 @@ def orders(tmp_path_factory):
 def shop(tmp_path_factory, orders):
     """A finished run of the real recommender. Tests copy it before they change it."""
     folder = tmp_path_factory.mktemp("shop")
-    trained = fedchain.train(orders, folder / "out", settings=fedchain.Settings(rounds=6), home=folder / "home")
+    trained = fedchain.train(
+        orders, folder / "out", settings=fedchain.Settings(rounds=6, epochs=3), home=folder / "home"
+    )
     return SimpleNamespace(home=folder / "home", out=folder / "out", orders=orders, **vars(trained))
 
 

@@ -11,7 +11,7 @@ from fedchain.protocol.run import Run
 from suites.figures import Bench, Figure, folder_bytes, seconds_of
 from suites.race import ndcg, write_split
 
-CROWD = ("--terminals", 1000, "--cohort", 100, "--rounds", 200)
+CROWD = ("--terminals", 1000, "--cohort", 100)
 
 
 def movielens(bench: Bench) -> Iterator[Figure]:
@@ -22,12 +22,12 @@ def movielens(bench: Bench) -> Iterator[Figure]:
     yield from _audit(bench, out)
     shutil.rmtree(out)
 
-    bench.fedchain(*train, "--votes", "open", "--rounds", 50)
+    bench.fedchain(*train, "--votes", "open")
     yield from _traffic(out)
     shutil.rmtree(out)
 
     ran = bench.fedchain(*train, *CROWD, watch_memory=True)
-    yield Figure("1,000 terminals, 100 a round, 200 rounds", ran.seconds, "s")
+    yield Figure("1,000 terminals, 100 a round", ran.seconds, "s")
     yield Figure("its peak memory", ran.gigabytes, "GB", at_most=4)
     yield Figure("its NDCG@10", many := ndcg(bench, out / "model"), "")
     yield Figure("that over the NDCG@10 of 10 terminals", 100 * many / few, "%", at_least=85)

@@ -8,7 +8,6 @@ from pathlib import Path
 from fedchain.api.checking import audit, verify
 from fedchain.api.recommenders import train
 from fedchain.federation.outcome import Trained
-from fedchain.federation.settings import Settings
 from fedchain.files import StrPath
 from fedchain.progress import Progress, silent
 from fedchain.protocol.manifest import WEIGHTS_FILE
@@ -41,7 +40,7 @@ def demo(out: StrPath | None = None, *, home: StrPath | None = None, progress: P
     home = Path(home or folder / "home")
     orders = write_orders(folder / "generated-orders.csv")
 
-    trained = train(orders, folder / "shop", settings=Settings(rounds=64), home=home, rpc="embedded", progress=progress)
+    trained = train(orders, folder / "shop", home=home, rpc="embedded", progress=progress)
     verification = verify(trained.model, home=home).require()
     audited = audit(trained.store, home=home, progress=progress).require()
     recommendations = list(Recommender.load(trained.model, home=home).recommend(orders, ["c0001"], k=5))

@@ -19,6 +19,8 @@ ROUNDS = 36, 200
 """The usual number, and the most that a large federation gets so that each terminal has `TURNS`."""
 TURNS = 4
 SIGN_ROUNDS = 100, 600
+ROW_LR = 0.039
+"""The first learning rate of the item tables."""
 TRAIT_BUCKETS = 1024
 GUESSED_BASKETS_AN_ITEM = 30
 USUAL_VOTERS = 5
@@ -54,7 +56,7 @@ def choose(settings: Settings, size: Size, *, traits: bool) -> tuple[Settings, C
     """Fill in what the user left open. The constants were chosen on the validation splits of docs/quality.md."""
     voters, usual_length = voters_of(size.terminals, settings), settings.epochs is settings.local_steps is None
     epochs = settings.epochs or (EPOCHS if size.guessed else min(EPOCHS, MOST_EXAMPLES / size.baskets))
-    batch = min(_power_of_two(max(size.baskets / 128, 32)), LARGEST_BATCH)
+    batch = 8 * round(_within(size.baskets / 200, 32, LARGEST_BATCH) / 8)
     if settings.rule == "sign":  # Its local steps are along the raw gradient, and every vote is at full strength.
         rounds = 50 * round(_within(epochs * size.baskets / voters / batch, *SIGN_ROUNDS) / 50)
         settings = settings.with_defaults(rounds=rounds, batch_size=batch, lr=0.015, local_lr=0.1, local_steps=1)
@@ -68,13 +70,13 @@ def choose(settings: Settings, size: Size, *, traits: bool) -> tuple[Settings, C
     risk = min(0.82 - 0.135 * math.log(size.baskets / size.items), 0.5) * min(MOST_EXAMPLES / size.baskets / 4, 1)
     long_run = examples >= LONG_RUN and size.baskets >= 100 * size.items
     dropout = max(round(20 * risk), 2) / 20 + 0.2 * long_run
-    local_lr = settings.local_lr or 0.023 * min(voters / USUAL_VOTERS, 1) ** 0.4
+    local_lr = settings.local_lr or ROW_LR / row_pace(dropout) * min(voters / USUAL_VOTERS, 1) ** 0.4
     # The log of what weight decay alone would divide the weights by, over the whole run.
     shrinkage = (5 * dropout - 0.15) * min(examples / size.baskets / 5, 1) / size.basket_size**0.45
     chosen = {
         "local_lr": local_lr,
-        "lr": min(6.6 * local_lr * steps**0.2, 100),  # About a third of a vote is then not zero.
-        "weight_decay": min(2 * shrinkage / max(rounds * steps * local_lr, 5), 1),
+        "lr": min(3.9 * local_lr * row_pace(dropout) * steps**0.2, 100),  # About a third of a vote is then not zero.
+        "weight_decay": min(2 * shrinkage / max(rounds * steps * local_lr, 2), 3),
     }
     if settings.local_steps is None:
         chosen["epochs"] = epochs
@@ -91,11 +93,16 @@ def choose(settings: Settings, size: Size, *, traits: bool) -> tuple[Settings, C
         trait_buckets=TRAIT_BUCKETS * traits,
         ordered=size.ordered,
         dropout=round(100 * dropout),
-        recency=max(round((64 if long_run else 22) / size.basket_size**0.2), 1),
+        recency=max(round((64 if long_run else 22) / size.basket_size**0.4), 1),
         typical=round(math.log2(max(size.baskets / size.terminals, 1))),
         guessed=size.guessed,
         most_examples=MOST_EXAMPLES // size.terminals if size.guessed and usual_length else 0,
     )
+
+
+def row_pace(dropout: float) -> float:
+    """The item tables' learning rate over the dense layers'. The more noise those get, the slower they should go."""
+    return 1.4 + 3.5 * dropout
 
 
 def own_work(manifest: Manifest, config: Config, own: Baskets) -> tuple[int, int, float]:

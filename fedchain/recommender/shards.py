@@ -43,7 +43,12 @@ class Shard:
 
     def local_task(self, spec: ModelSpec, manifest: Manifest) -> Task:
         batch_size, steps, weight = defaults.own_work(manifest, spec.config, self.baskets)
-        return Task(LocalLoss(spec, self.baskets, self.traits, batch_size), steps, weight)
+        return Task(
+            LocalLoss(spec, self.baskets, self.traits, batch_size),
+            steps,
+            weight,
+            defaults.row_pace(spec.config.dropout / 100),
+        )
 
 
 def deal(rows: Interactions, terminals: int | None, seed: int) -> Interactions:

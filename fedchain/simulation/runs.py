@@ -151,6 +151,11 @@ def _reopen(simulation: Simulation, run_id: str, out: Path, context: Context) ->
             f"The run in {out} was not started from the home {context.home.path}. Name its own with `home=`."
         )
     m = run.manifest
+    if "theta" in m.settings:
+        raise InputError(
+            f"An earlier release began the run in {out}, with other defaults. Finish it with that release, or "
+            f"continue from it in another `out=` with `parent={out / 'store'}`."
+        )
     if simulation.terminals != len(m.terminals):
         raise InputError(f"The run in {out} has {len(m.terminals)} terminals. Repeat the command that started it.")
     participants = Participants(m.chain, m.registry, m.coordinator, m.terminals, simulated=True)

@@ -7,8 +7,6 @@ from torch.optim.adam import adam
 
 BETAS = 0.9, 0.99
 _EPSILON = 1e-12
-_ROW_PACE = 1.7
-"""A row's learning rate over a dense tensor's."""
 _ROW_FLOOR = 0.2
 """The share of a table's mean square that is added to each row's. Without it, a terminal would push an item that
 it never sold down at full strength."""
@@ -37,7 +35,8 @@ class LazyAdam:
         self._touched: dict[int, Tensor] = {}
         """For each row, the step of this turn at which its second moment was last brought up to date."""
 
-    def step(self, gradients: list[Tensor], lr: float) -> None:
+    def step(self, gradients: list[Tensor], lr: float, row_pace: float = 1.0) -> None:
+        """`row_pace` is the learning rate of sparse gradients over that of dense ones."""
         dense = [i for i, gradient in enumerate(gradients) if not gradient.is_sparse]
         for i in set(dense).difference(self._dense):
             self._dense[i] = self._tensors[i].new_zeros(2, *self._tensors[i].shape)
@@ -61,7 +60,7 @@ class LazyAdam:
         self._steps += 1
         for i, gradient in enumerate(gradients):
             if gradient.is_sparse:
-                self._step_rows(i, _coalesced(gradient), lr)
+                self._step_rows(i, _coalesced(gradient), lr * row_pace)
 
     def moments(self) -> Moments:
         rows = {i: squares * self._faded(self._touched.get(i, 0)) for i, squares in self._rows.items()}
@@ -81,7 +80,7 @@ class LazyAdam:
         self._rows[i].index_copy_(0, rows, squares)
         self._touched[i].index_fill_(0, rows, self._steps - self._began)
         squares.div_(1 - BETAS[1] ** self._steps).add_(latest.sum(), alpha=_ROW_FLOOR / len(table))
-        table.index_add_(0, rows, values * (-lr * _ROW_PACE / squares.sqrt_().add_(_EPSILON))[:, None])
+        table.index_add_(0, rows, values * (-lr / squares.sqrt_().add_(_EPSILON))[:, None])
 
     def _faded(self, touched: Tensor | float) -> Tensor | float:
         """What is left of a second moment after the steps that passed its row by."""

@@ -32,6 +32,8 @@ class Task:
     """In a turn."""
     weight: float = 1.0
     """What its change is multiplied by before it is voted on."""
+    row_pace: float = 1.0
+    """The learning rate of its embedding tables over that of the rest."""
 
 
 class _Memory(msgspec.Struct):
@@ -115,7 +117,7 @@ def descend(
     if weight_decay:
         model.flat.mul_(max(1 - lr * weight_decay, 0) ** task.steps)
     for step in range(1, task.steps + 1):
-        optimiser.step(model.gradient(task.loss, rng), lr)
+        optimiser.step(model.gradient(task.loss, rng), lr, task.row_pace)
         if report:
             report(step / task.steps)
     _require_finite(model, model.flat)

@@ -14,7 +14,19 @@ def test_private_columns_leave_no_trace_in_a_model(tmp_path, orders):
     def train(name, cells, *flags):
         lines = "".join(f"{item},Fine {item},{cells(n)}\n" for n, item in enumerate(ids))
         (tmp_path / "items.csv").write_text("sku,title,supplier,cost\n" + lines)
-        done = cli("train", orders, "--items", tmp_path / "items.csv", "--out", tmp_path / name, "--rounds", 1, *flags)
+        done = cli(
+            "train",
+            orders,
+            "--items",
+            tmp_path / "items.csv",
+            "--out",
+            tmp_path / name,
+            "--rounds",
+            1,
+            "--epochs",
+            1,
+            *flags,
+        )
         return done.err, (tmp_path / name / "model/content.msgpack").read_bytes()
 
     said, features = train("a", lambda n: f"Acme {n % 3},{n}")
@@ -25,7 +37,10 @@ def test_private_columns_leave_no_trace_in_a_model(tmp_path, orders):
 
 
 def test_a_finished_run_leaves_no_weights_in_the_home_and_forgetting_leaves_nothing(tmp_path, orders):
-    home, command = tmp_path / "home", ("train", orders, "--out", tmp_path / "out", "--rounds", 2, "--json")
+    home, command = (
+        tmp_path / "home",
+        ("train", orders, "--out", tmp_path / "out", "--rounds", 2, "--epochs", 1, "--json"),
+    )
     trained = cli(*command, "--home", home).json
     run = Home(home).trusted(RunRef.parse(trained["run"]).id)
     weights = fedchain.audit(trained["store"], home=home).require_all_but().state.weights.astype("<i4").tobytes()
@@ -37,7 +52,7 @@ def test_a_finished_run_leaves_no_weights_in_the_home_and_forgetting_leaves_noth
     with Home(home).journal(run, "terminal"):
         assert "Another process" in cli("forget", trained["run"], "--home", home).err
     other, kept = (
-        fedchain.train(orders, tmp_path / "other", settings=fedchain.Settings(rounds=1), home=home),
+        fedchain.train(orders, tmp_path / "other", settings=fedchain.Settings(rounds=1, epochs=1), home=home),
         contents(tmp_path / "out"),
     )
     assert cli("forget", tmp_path / "out/model", "--home", home).code == 0
@@ -54,8 +69,8 @@ def test_a_stopped_run_is_a_parent_only_once_it_has_learnt_something(tmp_path, o
             raise KeyboardInterrupt
 
     with pytest.raises(KeyboardInterrupt):
-        fedchain.train(orders, tmp_path / "out", settings=fedchain.Settings(rounds=5), progress=stop)
+        fedchain.train(orders, tmp_path / "out", settings=fedchain.Settings(rounds=5, epochs=1), progress=stop)
     [stopped] = fedchain.runs()
     assert stopped.anchored_rounds == updates
-    done = cli("train", orders, "--out", tmp_path / "child", "--rounds", 1, "--parent", stopped.run)
+    done = cli("train", orders, "--out", tmp_path / "child", "--rounds", 1, "--epochs", 1, "--parent", stopped.run)
     assert (done.code, ("update 2 of 5" if updates else "no update") in done.err) == (0 if updates else 2, True)

@@ -19,7 +19,7 @@ from tests.support.commands import cli, contents, python
 
 def test_train_verify_audit_recommend_and_runs(tmp_path, orders):
     out = tmp_path / "shop"
-    trained = cli("train", orders, "--out", out, "--rounds", 3, "--json")
+    trained = cli("train", orders, "--out", out, "--rounds", 3, "--epochs", 1, "--json")
     assert (trained.code, trained.json["verdict"]) == (0, "holds")
     for command, target in (("verify", "model"), ("audit", "store")):
         answer = cli(command, out / target, "--json").json
@@ -43,7 +43,9 @@ def test_train_verify_audit_recommend_and_runs(tmp_path, orders):
 
 def test_one_seed_gives_one_model_whatever_the_votes_or_the_home(shop, tmp_path):
     def model_hash(name, *flags):
-        return cli("train", shop.orders, "--out", tmp_path / name, "--rounds", 6, "--json", *flags).json["model_hash"]
+        return cli("train", shop.orders, "--out", tmp_path / name, "--rounds", 6, "--epochs", 3, "--json", *flags).json[
+            "model_hash"
+        ]
 
     assert model_hash("again") == model_hash("open", "--votes", "open") == shop.model_hash
     assert model_hash("other", "--seed", 1) != shop.model_hash
@@ -60,7 +62,9 @@ def test_the_outputs_hold_no_customer_id_or_secret(shop):
 
 def test_settings_come_from_a_toml_file_and_flags_override_it(shop, tmp_path):
     (tmp_path / "run.toml").write_text('rounds = 2\nvotes = "open"\njson = true\n')
-    done = cli("train", shop.orders, "--config", tmp_path / "run.toml", "--out", tmp_path / "out", "--rounds", 6)
+    done = cli(
+        "train", shop.orders, "--config", tmp_path / "run.toml", "--out", tmp_path / "out", "--rounds", 6, "--epochs", 3
+    )
     assert done.json["model_hash"] == shop.model_hash
     assert cli("runs", tmp_path / "out/model", "--json").json["settings"]["votes"] == "open"
 
@@ -85,7 +89,9 @@ def test_lists_and_switches_come_from_a_toml_file_too(shop, tmp_path):
 def test_a_trial_on_the_embedded_chain_leaves_the_homes_node_alone(shop, tmp_path, anvil):
     fedchain.deploy(rpc=anvil)
     runs = [
-        cli("train", shop.orders, "--rounds", 1, "--json", "--out", tmp_path / str(i), *flags).json["run"]
+        cli("train", shop.orders, "--rounds", 1, "--epochs", 1, "--json", "--out", tmp_path / str(i), *flags).json[
+            "run"
+        ]
         for i, flags in enumerate((("--rpc", "embedded"), ()))
     ]
     assert [run.startswith("31337:") for run in runs] == [False, True]
@@ -163,7 +169,7 @@ def test_the_three_scripts_run_in_sequence(tmp_path, orders, chain):
 
 
 def test_ctrl_c_stops_cleanly_and_the_run_resumes_to_the_same_model(tmp_path, orders):
-    arguments = ["train", str(orders), "--rounds", "60", "--terminals", "3", "--out"]
+    arguments = ["train", str(orders), "--rounds", "60", "--epochs", "3", "--terminals", "3", "--out"]
     screen, terminal = pty.openpty()
     with subprocess.Popen([sys.executable, "-m", "fedchain", *arguments, tmp_path / "out"], stderr=terminal) as process:
         os.close(terminal)
@@ -183,7 +189,7 @@ def test_ctrl_c_stops_cleanly_and_the_run_resumes_to_the_same_model(tmp_path, or
     assert b"Traceback" not in shown
 
     assert "--resume" in cli(*arguments, tmp_path / "out").err
-    assert "updates 60" in cli(*arguments, tmp_path / "out", "--resume", "--rounds", 61).err
+    assert "updates 60" in cli(*arguments, tmp_path / "out", "--resume", "--rounds", 6, "--epochs", 31).err
     resumed = cli(*arguments, tmp_path / "out", "--resume", "--json")
     assert resumed.json["model_hash"] == cli(*arguments, tmp_path / "whole", "--json").json["model_hash"]
     assert fedchain.audit(tmp_path / "out/store")

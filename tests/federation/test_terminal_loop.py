@@ -158,6 +158,21 @@ def test_a_store_outage_after_the_last_record_does_not_make_a_terminal_play_on(s
     assert not keys.exists()
 
 
+def test_a_terminal_reports_within_a_turn_and_abandons_it_once_its_round_is_over(scripted, monkeypatch):
+    monkeypatch.setattr(terminal_loop, "LOOK_SECONDS", 0)
+    run, shown = scripted(cohort=10), []
+
+    def endless(turn):
+        turn.report(0.5)
+        run.play({t: ballot for t, ballot in run.ballots().items() if t >= 5}).finish()
+        turn.report(0.6)
+        pytest.fail("the turn went on")
+
+    trained = terminal(run.run.ref, run.store.store.url, run.member_home(0), train=endless, progress=shown.append)
+    assert trained.model_hash == run.state.model
+    assert 0.5 in [status.turn for status in shown]
+
+
 def test_a_terminal_waits_while_the_chain_lags(scripted, monkeypatch):
     monkeypatch.setattr(terminal_loop, "longest_wait", lambda _: 0.2)
     run = scripted(cohort=10, max_lag=2).play().play()

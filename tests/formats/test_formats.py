@@ -32,7 +32,7 @@ def test_a_released_home_store_and_model_open_whole(tmp_path, version):
     rows = recommender.recommend(orders, ["c0001"], k=100, customers=tmp_path / "customers.csv")
     assert {row.item: row.score for row in rows} == pytest.approx(expected["scores"], abs=1e-3)
 
-    settings = fedchain.Settings(rounds=1)
+    settings = fedchain.Settings(rounds=1, epochs=1)
     child = fedchain.train(
         orders, tmp_path / "child", items=tmp_path / "items.csv", parent=model, settings=settings, home=home
     )

@@ -3,17 +3,21 @@
 import gc
 import random
 import sys
+import time
 import tracemalloc
+from collections import Counter
 from pathlib import Path
 
 import pytest
 
 import fedchain
-from fedchain.protocol import messages, signing
+from fedchain.protocol import limits, messages, signing
 from fedchain.protocol.checks import Check
 from fedchain.protocol.replay import finished
-from fedchain.provenance import turns
+from fedchain.provenance import rounds, turns
 from fedchain.provenance.checklist import Checklist
+from fedchain.storage import store
+from fedchain.storage.folder import Folder
 from tests import reference
 from tests.support.scripted import outcome
 
@@ -144,3 +148,25 @@ def test_a_forged_model_has_no_provenance(scripted):
     weights.write_bytes(weights.read_bytes()[:-4] + b"\1\2\3\4")
     with pytest.raises(fedchain.Broken, match="weights"):
         fedchain.history(run.model, home=run.home.path)
+
+
+@pytest.mark.parametrize("room", [10**8, 12_000], ids=["all ahead", "little room"])
+def test_a_distant_store_is_read_side_by_side_and_gives_the_same_audit(scripted, monkeypatch, room):
+    run = scripted(rounds=6, terminals=10)
+    with_absences(run, seed=1)
+    near, get, asked, busy, most = run.audit().to_json(), Folder.get, Counter(), set(), [0]
+
+    def slow(folder, key, limit):
+        asked[key] += 1
+        busy.add(key)
+        time.sleep(0.003)
+        most[0] = max(most[0], len(busy))
+        busy.discard(key)
+        return get(folder, key, limit)
+
+    monkeypatch.setattr(Folder, "get", slow)
+    for module in (store, rounds):
+        monkeypatch.setattr(module, "MOST_BYTES_AHEAD", room)
+    assert run.audit().to_json() == near
+    assert 1 < most[0] <= room // limits.MESSAGE_BYTES
+    assert {count for key, count in asked.items() if "/votes/" in key} == {1}

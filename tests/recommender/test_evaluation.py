@@ -109,6 +109,6 @@ def test_a_member_measures_its_gain_on_its_own_rows_and_keeps_that_private(descr
 
 def test_a_model_that_knows_no_times_is_measured_without_them_as_it_is_served(orders, tmp_path):
     timeless = fedchain.Columns(time="none")
-    trained = fedchain.train(orders, tmp_path / "out", columns=timeless, settings=fedchain.Settings(rounds=2))
+    trained = fedchain.train(orders, tmp_path / "out", columns=timeless, settings=fedchain.Settings(rounds=2, epochs=1))
     options = {"model": fedchain.Recommender.load(trained.model), "baselines": ()}
     assert fedchain.evaluate(orders, **options) == fedchain.evaluate(orders, columns=timeless, **options)

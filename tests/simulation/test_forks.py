@@ -19,7 +19,7 @@ from tests.training.test_any_module import Successor, loss, share
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="other systems train in threads")
 
-SETTINGS = fedchain.Settings(rounds=6, batch_size=16, cohort=8)
+SETTINGS = fedchain.Settings(rounds=6, local_steps=1, batch_size=16, cohort=8)
 
 
 def train(out, loss=loss, **options):
@@ -140,7 +140,7 @@ def until(condition):
 
 @pytest.mark.parametrize(("stop", "code"), [(signal.SIGKILL, -9), (signal.SIGINT, 130), (signal.SIGTERM, 130)])
 def test_no_fork_outlives_the_command_and_the_run_resumes(tmp_path, orders, stop, code):
-    flags = ["train", orders, "--out", tmp_path / "out", "--rounds", "30", "--workers", "3"]
+    flags = ["train", orders, "--out", tmp_path / "out", "--rounds", "30", "--epochs", "3", "--workers", "3"]
     command = subprocess.Popen(
         [sys.executable, "-m", "fedchain", *flags], stderr=subprocess.PIPE, text=True, start_new_session=True
     )
@@ -152,6 +152,6 @@ def test_no_fork_outlives_the_command_and_the_run_resumes(tmp_path, orders, stop
     assert (len(forks), command.returncode, "Traceback" in said) == (3, code, False)
     until(lambda: not any(map(running, forks)))
 
-    settings = fedchain.Settings(rounds=30)
+    settings = fedchain.Settings(rounds=30, epochs=3)
     resumed = fedchain.train(orders, tmp_path / "out", settings=settings, resume=True)
     assert resumed.model_hash == fedchain.train(orders, tmp_path / "whole", settings=settings, workers=1).model_hash

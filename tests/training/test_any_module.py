@@ -22,7 +22,7 @@ from fedchain.training.batches import moved
 from tests.support.commands import python
 from tests.support.services import ROOT, need
 
-SETTINGS = fedchain.Settings(rounds=40, batch_size=16, lr=0.1)
+SETTINGS = fedchain.Settings(rounds=15, local_steps=4, batch_size=16, local_lr=0.1)
 
 
 class Successor(nn.Module):
@@ -80,7 +80,7 @@ def test_it_learns_what_no_terminal_knows_alone_and_loads_whole(tmp_path):
 
 def test_the_hash_depends_on_neither_cores_nor_vote_mode_nor_the_form_of_the_data(tmp_path):
     def short(name, data=None, workers=None, **settings):
-        settings = fedchain.Settings(rounds=5, batch_size=16, **settings)
+        settings = fedchain.Settings(rounds=5, local_steps=2, batch_size=16, **settings)
         return train(tmp_path / name, data=data, workers=workers, settings=settings).model_hash
 
     forms = [
@@ -97,7 +97,10 @@ def test_the_hash_depends_on_neither_cores_nor_vote_mode_nor_the_form_of_the_dat
 def test_a_child_run_starts_from_its_parents_weights(tmp_path):
     parent = train(tmp_path / "parent")
     child = train(
-        tmp_path / "child", Successor(seed=1), parent=parent.model, settings=fedchain.Settings(rounds=1, lr=1e-6)
+        tmp_path / "child",
+        Successor(seed=1),
+        parent=parent.model,
+        settings=fedchain.Settings(rounds=1, local_steps=1, lr=1e-6),
     )
     assert predictions(fedchain.load_module(Successor(), child.model)) == [1, 2, 3, 4, 5, 6, 7, 0]
     (ancestor,) = fedchain.history(child.model).parents
@@ -171,7 +174,9 @@ def test_what_does_not_fit_is_refused_by_name_before_anything_is_written(tmp_pat
 
 
 def short(out, *arguments, **options):
-    return train(out, *arguments, settings=fedchain.Settings(rounds=6, batch_size=16, lr=0.1), **options).model_hash
+    return train(
+        out, *arguments, settings=fedchain.Settings(rounds=6, local_steps=1, batch_size=16, lr=0.1), **options
+    ).model_hash
 
 
 def test_a_constraint_gives_one_model_whether_it_assigns_or_works_in_place(tmp_path):
@@ -225,7 +230,7 @@ def test_every_tensor_of_a_nested_batch_moves_to_the_device():
 def test_frozen_batch_norm_statistics_are_pinned(tmp_path):
     module = with_batch_norm()
     module.dropout.eval().running_mean.fill_(0.3)
-    trained = train(tmp_path / "out", module, settings=fedchain.Settings(rounds=2))
+    trained = train(tmp_path / "out", module, settings=fedchain.Settings(rounds=2, local_steps=1))
     assert torch.equal(
         fedchain.load_module(with_batch_norm(), trained.model).dropout.running_mean, module.dropout.running_mean
     )
@@ -281,7 +286,7 @@ def test_a_ray_cluster_gives_the_same_model(tmp_path, monkeypatch):
 
 
 def test_a_run_is_not_resumed_on_other_data(tmp_path):
-    settings = fedchain.Settings(rounds=1)
+    settings = fedchain.Settings(rounds=1, local_steps=1)
     train(tmp_path / "out", settings=settings)
     with pytest.raises(fedchain.InputError, match="other data"):
         train(tmp_path / "out", data=[share(i) for i in (0, 1, 3)], settings=settings, resume=True)

@@ -51,5 +51,5 @@ def service(shop, items):
 def fresh(tmp_path, orders):
     """Trains a model that a test may dispute or revoke."""
     return lambda **chain: fedchain.train(
-        orders, tmp_path / "out", settings=fedchain.Settings(rounds=2), home=tmp_path / "home", **chain
+        orders, tmp_path / "out", settings=fedchain.Settings(rounds=2, epochs=1), home=tmp_path / "home", **chain
     )

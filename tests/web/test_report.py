@@ -37,7 +37,11 @@ def test_it_shows_nothing_of_an_untrusted_run_and_says_when_the_chain_is_silent(
 
 
 def test_quality_stands_beside_the_baselines(shop, tmp_path):
-    options = {"settings": fedchain.Settings(rounds=3), "baselines": ["popularity"], "home": tmp_path / "home"}
+    options = {
+        "settings": fedchain.Settings(rounds=3, epochs=1),
+        "baselines": ["popularity"],
+        "home": tmp_path / "home",
+    }
     evaluation = fedchain.evaluate(shop.orders, tmp_path / "out", **options)
     evaluation.write(tmp_path / "evaluation.json")
     for store, home, foreign in ((tmp_path / "out/store", tmp_path / "home", False), (shop.store, shop.home, True)):

@@ -65,7 +65,8 @@ def _in_floats(spec: ModelSpec, rows: Shard, settings: Settings, report: Report 
     """No vote rounds or bounds anything here. The rounds are only the stages in which the learning rate falls."""
     recipe, stages, network = Recipe.of(settings), settings.rounds or 1, spec.network(settings.seed)
     steps = (recipe.epochs or 0) * defaults.examples_in(rows.baskets) / recipe.batch_size
-    task = Task(LocalLoss(spec, rows.baskets, rows.traits, recipe.batch_size), max(round(steps / stages), 1))
+    loss = LocalLoss(spec, rows.baskets, rows.traits, recipe.batch_size)
+    task = Task(loss, max(round(steps / stages), 1), row_pace=defaults.row_pace(spec.config.dropout / 100))
     model, rng = LocalModel(network), np.random.default_rng(settings.seed)
     model.load(weights_of(network))
     optimiser = LazyAdam(model.tensors, Moments())
