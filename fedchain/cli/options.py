@@ -99,7 +99,7 @@ def add_settings(parser: Parser) -> None:
     add("--rule", choices=("carry", "sign"), help="how training becomes votes (default: carry)")
     add("--local-steps", type=int, metavar="T", help="a terminal's steps in each turn, in place of --epochs")
     add("--batch-size", type=int, metavar="N", help="examples in each of those steps")
-    add("--lr", type=float, metavar="X", help="how far a unanimous vote first moves a weight")
+    add("--lr", type=float, metavar="X", help="the coordinator's first learning rate; it falls to 0")
     add("--local-lr", type=float, metavar="X", help="the terminals' learning rate")
     add("--weight-decay", type=float, metavar="X", help="pulls weights to 0, against learning by heart")
     add("--seed", type=int, metavar="N", help="default: 0")

@@ -62,7 +62,7 @@ def plan_run(genesis: Genesis, participants: Participants, settings: Settings, s
         groups_per_round=groups_per_round,
         votes=settings.votes,
         seed=settings.seed,
-        schedule=(Knot(0, round(recipe.lr * ONE)), Knot(updates, 0)),
+        schedule=(Knot(0, round(recipe.vote_size * ONE)), Knot(updates, 0)),
         deadline=deadline,
         patience=settings.patience,
         max_lag=settings.max_lag,

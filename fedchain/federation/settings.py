@@ -21,6 +21,8 @@ Epochs = Annotated[float, Meta(gt=0, le=10_000)]
 
 DEFAULT_ROUNDS = 30
 DEFAULT_DEADLINE = 600
+_CARRY_VOTE = 4
+"""A `carry` vote over the learning rate. Most of its values are 0, so a weight moves by about the learning rate."""
 _DEFAULT_STEPS = 300
 """Of a user's own module, in all rounds together."""
 
@@ -42,7 +44,7 @@ class Settings:
     """A terminal's steps in each turn, in place of `epochs`."""
     batch_size: BatchSize | None = None
     lr: Rate | None = None
-    """The coordinator's learning rate: how far a unanimous vote moves a weight. It falls linearly to 0."""
+    """The coordinator's learning rate, which sets the size of a vote. It falls linearly to 0."""
     local_lr: Rate | None = None
     """The terminals' learning rate. Under `carry` it falls linearly to 0 too."""
     weight_decay: Decay | None = None
@@ -87,6 +89,11 @@ class Recipe:
         if (self.local_steps is None) == (self.epochs is None):
             raise ValueError("they must have local steps or epochs")
 
+    @property
+    def vote_size(self) -> float:
+        """How far a unanimous vote moves a weight in the first round."""
+        return self.lr * (_CARRY_VOTE if self.rule == "carry" else 1)
+
     @classmethod
     def of(cls, settings: Settings) -> "Recipe":
         return msgspec.convert(asdict(completed(settings)), cls)
@@ -113,9 +120,9 @@ def completed(settings: Settings) -> Settings:
     if settings.epochs is None:
         settings = settings.with_defaults(local_steps=steps)
     # At this ratio about a third of a vote is not zero, so either learning rate gives the other.
-    ratio = 2 * math.sqrt(steps)
+    ratio = 2 * math.sqrt(steps) / _CARRY_VOTE
     local_lr = settings.local_lr or (settings.lr / ratio if settings.lr and settings.rule == "carry" else 0.01)
-    rates = {"lr": min(significant(ratio * local_lr), 100), "local_lr": significant(local_lr)}
+    rates = {"lr": min(significant(ratio * local_lr), 100), "local_lr": min(significant(local_lr), 100)}
     return settings.with_defaults(rounds=rounds, batch_size=128, weight_decay=0.0, deadline=DEFAULT_DEADLINE, **rates)
 
 

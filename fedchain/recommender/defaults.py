@@ -75,7 +75,7 @@ def choose(settings: Settings, size: Size, *, traits: bool) -> tuple[Settings, C
     shrinkage = (5 * dropout - 0.15) * min(examples / size.baskets / 5, 1) / size.basket_size**0.45
     chosen = {
         "local_lr": local_lr,
-        "lr": min(3.9 * local_lr * row_pace(dropout) * steps**0.2, 100),  # About a third of a vote is then not zero.
+        "lr": min(0.975 * local_lr * row_pace(dropout) * steps**0.2, 100),  # A third of a vote is then not zero.
         "weight_decay": min(2 * shrinkage / max(rounds * steps * local_lr, 2), 3),
     }
     if settings.local_steps is None:

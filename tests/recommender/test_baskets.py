@@ -36,7 +36,7 @@ def test_repeats_are_the_items_of_a_customers_earlier_baskets(length):
     assert dict(zip(zip(repeats.moment, repeats.item, strict=True), counts, strict=True)) == expected
 
 
-def test_a_repeated_purchase_is_described_as_it_would_be_among_the_rivals():
+def test_a_repeated_purchase_is_described_as_it_would_be_among_the_negatives():
     baskets, *_ = random_baskets(0)
     windows = windows_of(baskets, 5)
     moment, rows = baskets.rows(windows.end.ravel(), windows.end.ravel() + 1)
@@ -49,7 +49,8 @@ def test_a_repeated_purchase_is_described_as_it_would_be_among_the_rivals():
 
 def test_a_moment_in_a_window_sees_what_serving_would_and_nothing_of_its_own_basket():
     baskets, user, time, item = random_baskets(1)
-    network, windows = Network(15, 8, None, 0, seed=0), windows_of(baskets, 7)
+    network, windows = Network(15, 8, None, 0, heads=2, seed=0), windows_of(baskets, 7)
+    torch.nn.init.normal_(network.attention.output)
     together = network.customers(baskets.histories(windows, MEMORY), network.items)
     assert (windows.end - windows.first).max() > MEMORY
 

@@ -19,9 +19,8 @@ from fedchain.protocol.manifest import Party
 from fedchain.provenance.parents import load_parent
 from fedchain.recommender import defaults, shards
 from fedchain.recommender.evaluation import baselines
-from fedchain.recommender.model.baskets import Baskets, Windows
+from fedchain.recommender.model.baskets import Baskets
 from fedchain.recommender.model.loss import LocalLoss
-from fedchain.recommender.model.network import MEMORY
 from fedchain.recommender.model.ranking import Ranker
 from fedchain.recommender.model.softmax import log_partition
 from fedchain.recommender.model.spec import ModelSpec, rebuild
@@ -212,19 +211,6 @@ def test_the_softmax_denominator_and_its_gradients_are_those_of_autograd():
     ours = log_partition(customers, items, offset, cells, scale, shift)
     torch.testing.assert_close(ours, plain)
     torch.testing.assert_close(*(torch.autograd.grad(each @ torch.arange(5.0), inputs) for each in (ours, plain)))
-
-
-def test_a_moment_sees_no_later_basket_and_no_other_customer(described):
-    network, user = described.model.network, np.repeat(np.arange(2, dtype=np.int32), 4)
-    assert network.attention.output.any()
-
-    def vectors(items):
-        baskets = Baskets(user, np.array(items, np.int32), np.arange(8))
-        windows = Windows(np.array([0]), baskets.span(baskets.owner)[0][None])
-        return network.customers(baskets.histories(windows, MEMORY), network.item_vectors(np.arange(48)))
-
-    same = torch.isclose(vectors([1, 2, 3, 4, 5, 6, 7, 8]), vectors([1, 40, 3, 4, 5, 6, 7, 8]), atol=1e-5).all(1)
-    assert same.tolist() == [True, True, False, False, True, True, True, True]
 
 
 def cut_features(spec):
