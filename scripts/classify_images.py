@@ -35,7 +35,7 @@ if len(sys.argv) != 2:
 torch.manual_seed(0)
 data = [images([terminal % 4, (terminal + 1) % 4], 500) for terminal in range(6)]
 trained = fedchain.train_module(
-    network(), loss, data, sys.argv[1], settings=fedchain.Settings(epochs=20, batch_size=32, local_lr=0.03)
+    network(), loss, data, sys.argv[1], settings=fedchain.Settings(rounds=150, batch_size=32, lr=0.05)
 )
 print("Audit:", fedchain.audit(trained.store).verdict)
 

@@ -19,11 +19,11 @@ BatchSize = Annotated[int, Meta(ge=1, le=1_000_000)]
 Decay = Annotated[float, Meta(ge=0, le=100)]
 Epochs = Annotated[float, Meta(gt=0, le=10_000)]
 
-DEFAULT_ROUNDS = 30
+_FEW_ROUNDS, _MANY_ROUNDS = 30, 200
 DEFAULT_DEADLINE = 600
 _CARRY_VOTE = 4
 """A `carry` vote over the learning rate. Most of its values are 0, so a weight moves by about the learning rate."""
-_DEFAULT_STEPS = 300
+_DEFAULT_STEPS = 400
 """Of a user's own module, in all rounds together."""
 
 
@@ -114,14 +114,15 @@ class Recipe:
 def completed(settings: Settings) -> Settings:
     """With the defaults that suit any model, where neither the user nor the recommender has chosen."""
     if settings.rule == "sign":
-        settings = replace(settings, weight_decay=0.0).with_defaults(rounds=200, local_steps=1, lr=0.02)
-    rounds = settings.rounds or DEFAULT_ROUNDS
+        settings = replace(settings, weight_decay=0.0).with_defaults(rounds=_MANY_ROUNDS, local_steps=1, lr=0.02)
+    # Long turns need data that is alike among the terminals, so they are for a user who asks for them.
+    rounds = settings.rounds or (_FEW_ROUNDS if settings.epochs or settings.local_steps else _MANY_ROUNDS)
     steps = settings.local_steps or math.ceil(_DEFAULT_STEPS / rounds)
     if settings.epochs is None:
         settings = settings.with_defaults(local_steps=steps)
     # At this ratio about a third of a vote is not zero, so either learning rate gives the other.
     ratio = 2 * math.sqrt(steps) / _CARRY_VOTE
-    local_lr = settings.local_lr or (settings.lr / ratio if settings.lr and settings.rule == "carry" else 0.01)
+    local_lr = settings.local_lr or ((settings.lr or 0.02) / ratio if settings.rule == "carry" else 0.01)
     rates = {"lr": min(significant(ratio * local_lr), 100), "local_lr": min(significant(local_lr), 100)}
     return settings.with_defaults(rounds=rounds, batch_size=128, weight_decay=0.0, deadline=DEFAULT_DEADLINE, **rates)
 

@@ -67,7 +67,7 @@ def choose(settings: Settings, size: Size, *, traits: bool) -> tuple[Settings, C
     examples = steps * batch * rounds * voters
 
     # With few baskets an item and several epochs, a model learns them by heart unless it is held back.
-    risk = min(0.82 - 0.135 * math.log(size.baskets / size.items), 0.5) * min(MOST_EXAMPLES / size.baskets / 4, 1)
+    risk = min(0.82 - 0.135 * math.log(size.baskets / size.items), 0.6) * min(MOST_EXAMPLES / size.baskets / 4, 1)
     long_run = examples >= LONG_RUN and size.baskets >= 100 * size.items
     dropout = max(round(20 * risk), 2) / 20 + 0.2 * long_run
     local_lr = settings.local_lr or ROW_LR / row_pace(dropout) * min(voters / USUAL_VOTERS, 1) ** 0.4
