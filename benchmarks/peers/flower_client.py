@@ -2,11 +2,12 @@
 
 import os
 import pickle
-import site
+import sys
 from collections.abc import Callable
 from functools import cache
 from pathlib import Path
 from typing import Any
+from unittest import mock
 
 import torch
 from flwr.app import ArrayRecord, ConfigRecord, Message, MetricRecord, RecordDict
@@ -15,6 +16,7 @@ from flwr.serverapp import ServerApp
 from flwr.simulation import run_simulation
 from suites.trivial import Quadratic
 
+ROOT = Path(__file__).resolve().parents[2]
 FOLDER = Path(os.environ["FEDCHAIN_HOME"]).parent
 PULL_SECONDS = 0.002
 """Flower's default is 0.1, which would be most of a short round."""
@@ -35,8 +37,9 @@ def train(message: Any, _: Any) -> Any:
 def job() -> Any:
     """Read once by each of Ray's workers."""
     torch.set_num_threads(1)
-    site.addsitedir(os.environ["FEDCHAIN_LIBRARIES"])  # fedchain itself, and what this venv lacks for it
-    return pickle.loads((FOLDER / "job.pickle").read_bytes())
+    # fedchain, and what this venv lacks for it, come from fedchain's own. Ray must not find its pyarrow there.
+    with mock.patch.object(sys, "path", [*sys.path, os.environ["FEDCHAIN_LIBRARIES"], str(ROOT)]):
+        return pickle.loads((FOLDER / "job.pickle").read_bytes())
 
 
 class Terminal(NumPyClient):  # type: ignore[misc]

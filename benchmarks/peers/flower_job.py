@@ -33,7 +33,7 @@ def coordinate(grid: Any, context: Any) -> None:
     def counted(messages: Any, **options: Any) -> Any:
         messages = list(messages)
         replies = list(send(messages, **options))
-        assert not any(reply.has_error() for reply in replies), replies
+        assert not (errors := [reply.error.reason for reply in replies if reply.has_error()]), errors[0]
         moved.extend(record.count_bytes() for each in messages + replies for record in each.content.values())
         return replies
 
@@ -52,9 +52,10 @@ def coordinate(grid: Any, context: Any) -> None:
         evaluate_fn=keep,
     )
     # Weights are clipped to the range, and then scaled by a client's examples over the largest weight.
-    aggregation = SecAggPlusWorkflow(job().voters, 3, max_weight=1, clipping_range=64) if secure else None
+    aggregation = SecAggPlusWorkflow(job().voters, 3, max_weight=1.0, clipping_range=64.0) if secure else None
     DefaultWorkflow(fit_workflow=aggregation)(grid, LegacyContext(context, ServerConfig(rounds), strategy))
 
 
 simulate(coordinate, ClientApp(terminal_of, mods=[secaggplus_mod] * secure), len(job().tasks))
-print(json.dumps({"seconds": ends[-1] - ends[0], "bytes": sum(moved) / len(job().tasks)}))
+seconds = (ends[-1] - ends[1]) * rounds / (rounds - 1)  # The first round also starts the workers.
+print(json.dumps({"seconds": seconds, "bytes": sum(moved) / len(job().tasks)}))

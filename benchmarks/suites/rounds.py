@@ -12,7 +12,7 @@ from fedchain.progress import Status
 from suites.figures import Bench, Figure, Skipped
 from suites.trivial import Quadratic, no_batch, round_seconds
 
-REPEATS = 5
+REPEATS = 3
 
 
 @dataclass
