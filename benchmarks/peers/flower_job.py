@@ -17,6 +17,7 @@ from flower_client import FOLDER, job, simulate, terminal_of
 from flwr.client.mod import secaggplus_mod
 from flwr.clientapp import ClientApp
 from flwr.common import ndarrays_to_parameters
+from flwr.common.serde import recorddict_to_proto
 from flwr.server import LegacyContext, ServerConfig
 from flwr.server.strategy import FedAvg
 from flwr.server.workflow import DefaultWorkflow, SecAggPlusWorkflow
@@ -34,7 +35,7 @@ def coordinate(grid: Any, context: Any) -> None:
         messages = list(messages)
         replies = list(send(messages, **options))
         assert not (errors := [reply.error.reason for reply in replies if reply.has_error()]), errors[0]
-        moved.extend(record.count_bytes() for each in messages + replies for record in each.content.values())
+        moved.extend(recorddict_to_proto(each.content).ByteSize() for each in messages + replies)
         return replies
 
     def keep(round: int, weights: Any, _: Any) -> None:
