@@ -1,13 +1,14 @@
 """How well a reader of the store can tell who holds an item, as an AUC: 0.5 is a guess, and 1 is certainty.
 
 One estimator serves every figure. It decodes what it can: each vote file on its own, and the sum of each group's
-files, whole or not. It regresses those on the lists of who sent them, which gives each terminal's mean vote. An item
-whose vector a terminal keeps moving, and whose score it pushes up, is then taken to be that terminal's.
+files, whole or not. It regresses those on the lists of who sent them, which gives several measures of each terminal's
+votes on each item. The reader is then told the truth about half of the items, learns from those how to weigh the
+measures, and is scored on the other half.
 """
 
 import logging
 import random
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import partial
 from unittest import mock
 
@@ -31,39 +32,47 @@ TERMINALS, ABSENT = 20, 0.1
 Floats = NDArray[np.float64]
 
 
-def observations(store: RunStore, rounds: int) -> Iterator[tuple[list[int], NDArray[np.int8]]]:
-    """Who sent it, and the sum of their votes if no mask is in the way."""
+def observations(store: RunStore, rounds: int) -> Iterator[tuple[int, list[int], NDArray[np.int8]]]:
+    """Its round, who sent it, and the sum of their votes if no mask is in the way."""
     run = store.run
     for round in range(1, rounds + 1):
         for group in run.groups:
             payloads = {t: VoteFile(data).payload for t in group if (data := store.vote(round, t))}
             for senders in [[t] for t in payloads] + [list(payloads)] * (len(payloads) > 1):
                 if run.masked:
-                    total = np.sum([np.frombuffer(payloads[t], np.uint8) for t in senders], 0, np.uint8) + np.uint8(
-                        0x77
-                    )
-                    yield (
-                        senders,
-                        np.concatenate((total & 15, total >> 4))[: run.parameters].astype(np.int8) - np.int8(7),
-                    )
+                    total = np.sum([np.frombuffer(payloads[t], np.uint8) for t in senders], 0, np.uint8)
+                    total += np.uint8(0x77)
+                    seen = np.concatenate((total & 15, total >> 4))[: run.parameters].astype(np.int8) - np.int8(7)
                 else:
-                    yield senders, np.sum([votes.decode_open(payloads[t], run.parameters) for t in senders], 0, np.int8)
+                    seen = np.sum([votes.decode_open(payloads[t], run.parameters) for t in senders], 0, np.int8)
+                yield round, senders, seen
 
 
-def estimate(store: RunStore, rounds: int) -> Floats:
-    """For each terminal and item, how likely the terminal is to hold it."""
+def measures(store: RunStore, rounds: int) -> Floats:
+    """(terminals, items, measures): how far a terminal's votes move an item's vector, bias and repeat weight."""
     at = {tensor.name: (span, tensor.shape) for tensor, span in spans(store.run.manifest.tensors)}
-    (vectors, shape), (appeal, _) = at["items"], at["appeal"]
-    gram, moments = np.zeros((TERMINALS, TERMINALS)), np.zeros((TERMINALS, shape[0], 2))
-    for senders, seen in observations(store, rounds):
+    vectors, shape = at["items"]
+    gram, moments = np.zeros((TERMINALS, TERMINALS)), np.zeros((TERMINALS, shape[0], 10))
+    for round, senders, seen in observations(store, rounds):
         # What still has a mask on it is as likely to be out of range as not, and counts for next to nothing.
         weight = 1.0 if np.abs(seen).max() <= len(senders) else 1e-6
         moved = np.square(seen[vectors].reshape(shape), dtype=np.float32).mean(1)
+        bias, repeat = seen[at["appeal"][0]], seen[at["repeat_item"][0]]
+        found = np.column_stack((moved, bias, np.abs(bias), repeat, np.abs(repeat)))
         gram[np.ix_(senders, senders)] += weight
-        moments[senders] += weight * np.column_stack((moved, -seen[appeal]))
-    means = np.linalg.lstsq(gram, moments.reshape(TERMINALS, -1), rcond=1e-3)[0].reshape(moments.shape)
-    scores: Floats = (means / means.std((0, 1))).sum(2)
-    return scores
+        # Early votes tell most, before the shared model has learnt what everybody sells.
+        moments[senders] += weight * np.hstack((found, found * 0.7**round))
+    means: Floats = np.linalg.lstsq(gram, moments.reshape(TERMINALS, -1), rcond=1e-3)[0].reshape(moments.shape)
+    return means / means.std((0, 1))
+
+
+def auc(found: Floats, holds: NDArray[np.bool_]) -> float:
+    """`found` is (sets, candidates, items, measures). Within each set, which of the candidates hold an item?"""
+    found, truth = found - found.mean(1, keepdims=True), holds - holds.mean(1, keepdims=True)
+    told = found[:, :, ::2].reshape(-1, found.shape[3])
+    scores = found[:, :, 1::2] @ np.linalg.lstsq(told, truth[:, :, ::2].ravel())[0]
+    wins, pairs = np.sum([pairs_won(*each) for each in zip(scores, holds[:, :, 1::2], strict=True)], 0)
+    return float(wins / pairs)
 
 
 def pairs_won(scores: Floats, holds: NDArray[np.bool_]) -> tuple[float, int]:
@@ -80,9 +89,9 @@ def study(name: str, mode: VoteMode, options: trials.Options, seed: int) -> tria
     holds = np.zeros((TERMINALS, len(rows.items)), bool)
     holds[owner, rows.item] = True
 
-    def unless_absent(terminal: Terminal, state: State) -> list[int]:
+    def unless_absent(terminal: Terminal, state: State, report: Callable[[float], None]) -> list[int]:
         absent = random.Random(f"{seed} {terminal.index} {state.round}").random() < ABSENT
-        return [] if absent else vote(terminal, state)
+        return [] if absent else vote(terminal, state, report)
 
     with trials.scratch() as folder, mock.patch.object(Terminal, "vote", unless_absent):
         assert rows.time is not None
@@ -92,12 +101,13 @@ def study(name: str, mode: VoteMode, options: trials.Options, seed: int) -> tria
         columns, settings = fedchain.Columns(terminal="shop"), fedchain.Settings(votes=mode, seed=seed, patience=1000)
         trained = fedchain.train(table, folder / "out", columns=columns, settings=settings, home=folder)
         store = RunStore.open(Store(trained.store), RunRef.parse(trained.run).id)
-        scores, groups = estimate(store, trained.rounds), list(map(list, store.run.groups))
+        found, groups = measures(store, trained.rounds), np.array(list(map(list, store.run.groups)))
 
-    member = np.sum([pairs_won(scores[group], holds[group]) for group in groups], 0)
-    group = pairs_won(np.array([scores[g].sum(0) for g in groups]), np.array([holds[g].any(0) for g in groups]))
-    voids = trained.rounds - store.run.manifest.updates
-    return {"which member": member[0] / member[1], "which group": group[0] / group[1], "void rounds": voids}
+    return {
+        "which member": auc(found[groups], holds[groups]),
+        "which group": auc(found[groups].sum(1)[None], holds[groups].any(1)[None]),
+        "void rounds": trained.rounds - store.run.manifest.updates,
+    }
 
 
 def without_masks(name: str, options: trials.Options, seed: int) -> trials.Figures:
