@@ -62,8 +62,8 @@ def measures(store: RunStore, rounds: int) -> Floats:
         gram[np.ix_(senders, senders)] += weight
         # Early votes tell most, before the shared model has learnt what everybody sells.
         moments[senders] += weight * np.hstack((found, found * 0.7**round))
-    means: Floats = np.linalg.lstsq(gram, moments.reshape(TERMINALS, -1), rcond=1e-3)[0].reshape(moments.shape)
-    return means / means.std((0, 1))
+    means = np.linalg.lstsq(gram, moments.reshape(TERMINALS, -1), rcond=1e-3)[0].reshape(moments.shape)
+    return np.asarray(means / means.std((0, 1)), np.float64)
 
 
 def auc(found: Floats, holds: NDArray[np.bool_]) -> float:
