@@ -134,7 +134,7 @@ def _open(simulation: Simulation, out: Path, context: Context, resume: bool) -> 
     _require_disk(
         out, cost.storage_bytes + 4 * run.parameters, "Give fewer `Settings(rounds=)` or a smaller `Settings(cohort=)`"
     )
-    _require_disk(context.home.path, (3 * len(signers) + 32) * run.parameters, "Give fewer `terminals=`")
+    _require_disk(context.home.path, (7 * len(signers) + 32) * run.parameters, "Give fewer `terminals=`")
     try:
         (out / "store").mkdir(parents=True, exist_ok=resume)  # Of two commands with one `out=`, one fails here.
     except OSError as error:

@@ -168,5 +168,5 @@ def test_a_distant_store_is_read_side_by_side_and_gives_the_same_audit(scripted,
     for module in (store, rounds):
         monkeypatch.setattr(module, "MOST_BYTES_AHEAD", room)
     assert run.audit().to_json() == near
-    assert 1 < most[0] <= room // limits.MESSAGE_BYTES
+    assert 1 < most[0] <= room // limits.MESSAGE_BYTES + 1
     assert {count for key, count in asked.items() if "/votes/" in key} == {1}

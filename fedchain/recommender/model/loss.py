@@ -73,15 +73,17 @@ class LocalLoss:
         assert network.first_traits is not None
         rows = rng.integers(len(self._own.item), size=self._batch_size)
         bought, (negatives, log_weight) = self._own.item[rows], self._negatives(rng)
-        customers = network.strangers(len(rows), self._some_traits(self._own.owner[self._own.basket[rows]], rng))
+        traits = self._some_traits(self._own.owner[self._own.basket[rows]], rng)
+        customers = network.strangers(len(rows), traits)
         vectors = network.item_vectors(np.append(bought, negatives))
         bias = COLD_BIAS_SCALE * network.rows(network.cold_bias, np.append(bought, negatives))
         scores = (customers * vectors[: len(rows)]).sum(1) + bias[: len(rows)]
         own = network.tensor(np.flatnonzero(bought[:, None] == negatives))
         offset, none = bias[len(rows) :] + network.tensor(log_weight), scores.new_zeros(len(own))
         rest = log_partition(customers, vectors[len(rows) :], offset, own, none, none + _MASKED)
-        cross_entropy = functional.softplus(rest - scores).mean()
-        return cross_entropy + _TRAITS_PENALTY * network.first_traits.square().sum()
+        used = np.unique(traits.keys % len(network.first_traits)) if traits else bought[:0]
+        penalty = _TRAITS_PENALTY * network.rows(network.first_traits, used).square().sum()
+        return functional.softplus(rest - scores).mean() + penalty
 
     def _negatives(self, rng: np.random.Generator) -> tuple[Indices, Floats]:
         """A stratified sample of the catalogue, and the log of how many items each of them stands for."""

@@ -133,7 +133,7 @@ class Network(nn.Module):
         return table.index_select(0, self.tensor(rows))
 
     def rows(self, table: Tensor, items: Indices) -> Tensor:
-        """`table[items]` of a table with a row for each item. Its gradient is sparse: it has those rows alone."""
+        """`table[items]` of an embedding table. Its gradient is sparse: it has those rows alone."""
         if table.ndim == 1:
             return table.gather(0, self.tensor(items), sparse_grad=True)
         return functional.embedding(self.tensor(items), table, sparse=True)
@@ -213,7 +213,8 @@ class Network(nn.Module):
         return torch.bmm(self.tensor(mixing).view(windows, -1, slots), baskets).view(windows * length, -1)
 
     def _described(self, table: Tensor, traits: Bags) -> Tensor:
-        return self._sums(table, traits.keys % len(table), traits.starts[:-1], traits.weights * _TRAITS_SCALE)
+        used, places = np.unique(traits.keys % len(table), return_inverse=True)
+        return self._sums(self.rows(table, used), places, traits.starts[:-1], traits.weights * _TRAITS_SCALE)
 
     def _sums(self, table: Tensor, rows: Indices, offsets: Indices, weights: Floats) -> Tensor:
         return functional.embedding_bag(
