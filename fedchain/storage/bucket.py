@@ -51,8 +51,8 @@ class Bucket:
             return bytes(found.bytes()) if found.meta["size"] <= limit else None
 
     def has(self, key: str) -> bool:
-        with self._asking("read"), suppress(FileNotFoundError):
-            return bool(self._objects.head(key))
+        with suppress(BaseError, OSError):
+            return bool(self._objects.get_range(key, start=0, length=1))
         return False
 
     def put(self, key: str, data: bytes) -> None:

@@ -72,10 +72,9 @@ class Store(Client):
         """By the time that requests take, as a folder may be a network mount."""
         return min(self._latencies.copy(), default=0) > _NEAR_SECONDS
 
-    @retried
     def has(self, key: str) -> bool:
-        with self._using("read"):
-            return self._objects.has(key)
+        """A glance for progress reports, which downloads a byte at most. If the store does not answer, it is False."""
+        return self._objects.has(key)
 
     @retried
     def put(self, key: str, data: bytes) -> None:

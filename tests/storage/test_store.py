@@ -30,6 +30,8 @@ def test_objects_are_put_got_and_listed(store):
     assert [store.get("run/party/a", limit) for limit in (5, 4)] == [b"12345", None]
     assert [store.get(key, 9) for key in ("run/party/b", "run/party/a/b", "none/x")] == [None] * 3
     assert store.folders() == ["run"]
+    store.put("run/vote", b"1")
+    assert (store.has("run/vote"), store.has("run/none")) == (True, False)
 
 
 def test_a_credential_writes_its_own_prefix_only(seaweedfs, sign_in):
