@@ -19,7 +19,7 @@ from fedchain.recommender.model.ranking import Ranker
 from fedchain.tables import Interactions
 
 TERMINALS = shards.DEFAULT_TERMINALS
-LONG = ("--epochs", 30)
+LONG = ("--epochs", 20)
 CONTENT = {"beauty": "amazon-beauty/items.csv"}
 
 

@@ -24,7 +24,7 @@ SASREC: dict[str, dict[str, object]] = {
 }
 TUNED = {"batch_size": 32, "lr": 0.005, "dropout_rate": 0.1}
 """From a few short tries. RecTools' defaults of 128, 0.001 and 0.2 take a quarter of the steps, and smaller ones."""
-SHORT = ("--epochs", 1)
+SHORT = ("--epochs", 1.5)
 
 
 def write_split(bench: Bench) -> Path:
