@@ -10,6 +10,12 @@ from pathlib import Path
 import pytest
 
 import fedchain
+from fedchain.federation.settings import Recipe
+from fedchain.federation.terminal import Turn
+from fedchain.recommender.reading import read_purchases
+from fedchain.recommender.shards import Shard
+from fedchain.training.parameters import weights_of
+from fedchain.training.rules import Learner
 
 
 @pytest.mark.parametrize("version", [1])
@@ -31,6 +37,12 @@ def test_a_released_home_store_and_model_open_whole(tmp_path, version):
     recommender = fedchain.Recommender.load(model, home=home).with_new_items(tmp_path / "new-items.csv")
     rows = recommender.recommend(orders, ["c0001"], k=100, customers=tmp_path / "customers.csv")
     assert {row.item: row.score for row in rows} == pytest.approx(expected["scores"], abs=1e-3)
+
+    manifest, spec = recommender.run.manifest, recommender.spec
+    task = Shard.of(read_purchases(orders, fedchain.Columns(), spec.catalogue), None).local_task(spec, manifest)
+    train = Learner(spec.network(), Recipe.read(manifest)).trainer(task, (0,))
+    vote, _ = train(Turn(1, weights_of(recommender.network), b"", vote_size=0.01, remaining=1))
+    assert vote.any(), "a terminal can still take a turn by the run's own settings"
 
     settings = fedchain.Settings(rounds=1, epochs=1)
     child = fedchain.train(
