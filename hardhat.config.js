@@ -17,6 +17,6 @@ const output = coverage ? "build/coverage" : "build/hardhat";
 
 module.exports = {
   solidity: { version, settings: require("./contracts/settings.json") },
-  networks: { hardhat: { hardfork: "cancun" } },
+  networks: { hardhat: { hardfork: "berlin" } },
   paths: { tests: "contracts/test", cache: `${output}/cache`, artifacts: `${output}/artifacts` },
 };
