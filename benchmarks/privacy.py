@@ -83,15 +83,15 @@ def pairs_won(scores: Floats, holds: NDArray[np.bool_]) -> tuple[float, int]:
 
 
 def study(name: str, mode: VoteMode, options: trials.Options, seed: int) -> trials.Figures:
-    """A default run, but that each terminal misses a tenth of its turns after publishing its key."""
+    """A default run, but that each terminal misses a tenth of its turns."""
     rows, vote = trials.purchases(options.data, name), Terminal.vote
     owner = np.random.default_rng(seed).permutation(len(rows.users))[rows.user] % TERMINALS
     holds = np.zeros((TERMINALS, len(rows.items)), bool)
     holds[owner, rows.item] = True
 
-    def unless_absent(terminal: Terminal, state: State, report: Callable[[float], None]) -> list[int]:
+    def unless_absent(terminal: Terminal, state: State, report: Callable[[float], None]) -> bool:
         absent = random.Random(f"{seed} {terminal.index} {state.round}").random() < ABSENT
-        return [] if absent else vote(terminal, state, report)
+        return absent or vote(terminal, state, report)
 
     with trials.scratch() as folder, mock.patch.object(Terminal, "vote", unless_absent):
         assert rows.time is not None
@@ -112,7 +112,7 @@ def study(name: str, mode: VoteMode, options: trials.Options, seed: int) -> tria
 
 def without_masks(name: str, options: trials.Options, seed: int) -> trials.Figures:
     """The control: the estimator must see through masked files whose masks are all zero."""
-    with mock.patch.object(masks, "mask", lambda vote, _, __, keys, *___: votes.pack(vote, len(keys)).tobytes()):
+    with mock.patch.object(masks, "mask", lambda vote, pairs, *_: votes.pack(vote, len(pairs) + 1).tobytes()):
         return study(name, "masked", options, seed)
 
 

@@ -16,9 +16,11 @@ from .api.recommenders import terminal as terminal
 from .api.recommenders import train as train
 from .api.setting_up import deploy as deploy
 from .api.setting_up import keygen as keygen
+from .api.statements import answer_dispute as answer_dispute
 from .api.statements import dispute as dispute
 from .api.statements import revoke as revoke
 from .api.statements import submit_dispute as submit_dispute
+from .api.statements import withdraw_dispute as withdraw_dispute
 from .api.statements import witness as witness
 from .context import Options as Options
 from .errors import FedchainError as FedchainError

@@ -16,6 +16,7 @@ from fedchain.ledger.registry import Registry
 from fedchain.ledger.sender import Sender
 from fedchain.progress import Progress, silent
 from fedchain.protocol.checks import CannotTell, Check, Finding
+from fedchain.protocol.manifest import FORMAT
 from fedchain.protocol.run import Run, RunRef
 from fedchain.protocol.signing import Signer
 from fedchain.storage.home import Home
@@ -98,7 +99,16 @@ class Context:
     def toward(self, other: RunRef) -> "Context":
         """For a run other than the command's own: the home's node for it, or else the command's."""
         known = self.home.node_of(other.chain, other.registry).read()
-        return Context(self.home.path) if known or other.chain == EMBEDDED_CHAIN_ID else self
+        return self._on(None, None) if known or other.chain == EMBEDDED_CHAIN_ID else self
+
+    def at(self, chain: Chain) -> "Context":
+        """For a run on a chain that has been reached already."""
+        return self._on(chain.node.rpc, chain.node.confirmations)
+
+    def _on(self, rpc: str | None, confirmations: int | None) -> "Context":
+        context = Context(self.home.path, rpc, confirmations, self.key, progress=self.progress)
+        context._chains = self._chains
+        return context
 
     def deploy(self) -> tuple[Registry, Sender]:
         """A new registry, which later runs of this home use unless told otherwise."""
@@ -120,10 +130,12 @@ class Context:
             try:
                 if registry:
                     registry.check_code()
+                    if registry.format != FORMAT:
+                        raise CannotTell(Check.REGISTRY, f"the one at {known} is an earlier release's")
             except Finding as error:
                 if address or not chain.development:
                     raise InputError(f"Cannot use the registry: {error.problem}. Run `fedchain deploy`.") from error
-                registry = None  # The development node has been restarted since.
+                registry = None  # The development node has been restarted since, or fedchain has been upgraded.
             if registry is None and not chain.development:
                 raise InputError(
                     f"This home knows no registry on chain {chain.id}. Name one with `registry=`, "

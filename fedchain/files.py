@@ -17,7 +17,7 @@ StrPath = str | os.PathLike[str]
 def drafting(path: StrPath, *, once: bool = False) -> Iterator[str]:
     """Yield a free name beside `path`. The file or folder that the block makes there then takes the place of `path`.
 
-    With `once`, a file that exists stays as it is.
+    With `once`, a file that exists stays as it is, and raises `FileExistsError`.
     """
     draft = os.path.join(os.path.dirname(path), f".draft-{secrets.token_hex(8)}")
     try:
@@ -25,8 +25,7 @@ def drafting(path: StrPath, *, once: bool = False) -> Iterator[str]:
         if not once:
             os.replace(draft, path)
             return
-        with suppress(FileExistsError):
-            os.link(draft, path)
+        os.link(draft, path)
         os.unlink(draft)
     except BaseException:
         with suppress(OSError):
@@ -46,7 +45,7 @@ def write_private(path: Path, data: bytes, *, once: bool = False) -> None:
     """Write a file that only its owner can read. With `once`, a file that exists stays as it is."""
     try:
         path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
-        with drafting(path, once=once) as draft:
+        with suppress(FileExistsError), drafting(path, once=once) as draft:
             write_durably(draft, data, 0o600)
     except OSError as error:
         raise unwritable(path, error.strerror) from error

@@ -11,7 +11,7 @@ from fedchain.errors import Unavailable
 from fedchain.files import StrPath
 from fedchain.ledger.registry import Registry
 from fedchain.protocol.checks import Check, Finding
-from fedchain.protocol.run import RunRef
+from fedchain.protocol.run import Run, RunRef
 from fedchain.provenance import audit as auditing
 from fedchain.provenance import verify as verifying
 from fedchain.provenance.audit import Audit
@@ -63,7 +63,7 @@ def runs(**options: Unpack[Options]) -> list[RunSummary]:
                 registries[place] = context.registry_of(run.ref)
             if registry := registries[place]:
                 standing = registry.standing(run.id)
-                stage, rounds = standing.stage.name.lower() + ", disputed" * bool(standing.disputes), standing.rounds
+                stage, rounds = standing.stage.name.lower() + ", disputed" * bool(standing.pending), standing.rounds
         except (Finding, Unavailable):
             registries[place] = None
         m = run.manifest
@@ -74,17 +74,24 @@ def runs(**options: Unpack[Options]) -> list[RunSummary]:
 def history(run: StrPath, *, store: StrPath | None = None, **options: Unpack[Options]) -> RunHistory:
     """A run's members, settings, rounds and lineage. `run` is a run, or a model folder.
 
-    `store` is needed only if the chain lacks the manifest. A folder whose files fail to verify raises `Broken`.
+    The manifest comes from that folder, the home or `store`. A folder whose files fail to verify raises `Broken`.
     """
     context = Context(**options)
-    ref = resolve(run)
     if Path(run).is_dir():
         judgement = verifying.verify(Path(run), context)
         if judgement.finding and judgement.finding.check in (Check.TRUST, Check.FILES, Check.WEIGHTS):
             raise judgement.finding
-    registry = context.registry_of(ref)
-    found = fetch_run(ref, registry, context, Store(store) if store else None)
+    found, registry = find(run, store, context)
     return describe(found, Snapshot.of(registry, found), context)
+
+
+def find(run: StrPath, store: StrPath | None, context: Context) -> tuple[Run, Registry]:
+    """The manifest and registry of a run as the user wrote it, or of the one that a model folder claims."""
+    ref = resolve(run)
+    registry = context.registry_of(ref)
+    if Path(run).is_dir():
+        return model_folder.read_run(Path(run)), registry
+    return fetch_run(ref, registry, context, Store(store) if store else None), registry
 
 
 def resolve(run: StrPath) -> RunRef:

@@ -10,13 +10,13 @@ from fedchain.api.parties import Card, open_planned
 from fedchain.context import Context, Options
 from fedchain.federation.grouping import plan_groups
 from fedchain.federation.outcome import Trained
+from fedchain.federation.parents import lineage, load_parent
 from fedchain.federation.planning import Genesis, OnPlan, Plan
 from fedchain.federation.roles import take_part
 from fedchain.federation.settings import Recipe, Settings, steps_for
 from fedchain.federation.terminal import Train
 from fedchain.files import StrPath
 from fedchain.protocol.run import Run, RunRef
-from fedchain.provenance.parents import lineage, load_parent
 from fedchain.provenance.verify import VerifiedModel, load_verified
 from fedchain.simulation.runs import Simulation, require_free, run_simulated
 from fedchain.training import module_checks, user_loss
@@ -90,7 +90,7 @@ def open_module_run(
 ) -> Plan:
     """Open a run that starts from this module, with the keywords of `open_run`. Coordinating it needs no code."""
     context = Context(**options)
-    _, genesis = _genesis(module, parent, context, store)
+    _, genesis = _genesis(module, parent, context, store, pay=not dry_run)
     return open_planned(genesis, settings or Settings(), members, witnesses, store, context, dry_run, on_plan)
 
 
@@ -103,7 +103,6 @@ def module_terminal(
     *,
     store: StrPath | None = None,
     device: str = "cpu",
-    follow_tally: bool = False,
     on_plan: OnPlan | None = None,
     **options: Unpack[Options],
 ) -> Trained:
@@ -118,7 +117,7 @@ def module_terminal(
         module_checks.try_out(own, local, module)
         return Learner(own, recipe).trainer(Task(local, _steps(data, recipe, joined)), None)
 
-    return take_part(RunRef.parse(run), store, Path(out), Context(**options), prepare, on_plan, follow_tally)
+    return take_part(RunRef.parse(run), store, Path(out), Context(**options), prepare, on_plan)
 
 
 def load_module(module: M, model: StrPath, *, run: str | None = None, **options: Unpack[Options]) -> M:
@@ -145,11 +144,11 @@ def _fill(module: nn.Module, model: VerifiedModel) -> None:
 
 
 def _genesis(
-    module: nn.Module, parent: StrPath | None, context: Context, store: StrPath | None
+    module: nn.Module, parent: StrPath | None, context: Context, store: StrPath | None, pay: bool = True
 ) -> tuple[nn.Module, Genesis]:
     module_checks.require_trainable(module)
     own = copy_of(module)
-    inherited = None if parent is None else load_parent(parent, context, store)
+    inherited = None if parent is None else load_parent(parent, context, store, pay=pay)
     if inherited:
         _fill(own, inherited)
     weights = inherited.weights if inherited else weights_of(own)

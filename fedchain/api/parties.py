@@ -14,6 +14,7 @@ from fedchain.federation.planning import Genesis, OnPlan, Participants, Plan, pl
 from fedchain.federation.settings import Settings
 from fedchain.files import StrPath
 from fedchain.ledger.anchoring import Anchoring
+from fedchain.ledger.node import EMBEDDED_CHAIN_ID
 from fedchain.protocol.manifest import Party
 from fedchain.protocol.run import RunRef
 from fedchain.storage.run_store import RunStore
@@ -35,6 +36,11 @@ def open_planned(
     roster, chosen = list(map(read_card, members)), list(map(read_card, witnesses))
     if context.current_chain().embedded:
         raise InputError("Other parties cannot reach the embedded chain. Name a node with `rpc=`.")
+    if genesis.parent and RunRef.parse(genesis.parent.run).chain == EMBEDDED_CHAIN_ID:
+        raise InputError(
+            "The parent is on the embedded chain, where other parties cannot see whether it was inspected or revoked. "
+            "Train it again with `rpc=`, or leave out `parent=`."
+        )
     registry, sender = context.registry_for_new_run()
     run = plan_run(genesis, Participants(registry.chain.id, registry.address, sender.address, roster, chosen), settings)
     for address in run.names:

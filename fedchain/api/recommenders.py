@@ -14,6 +14,7 @@ from fedchain.context import Context, Options
 from fedchain.errors import InputError
 from fedchain.federation.grouping import plan_groups
 from fedchain.federation.outcome import Trained
+from fedchain.federation.parents import lineage, load_parent
 from fedchain.federation.planning import Genesis, OnPlan, Plan
 from fedchain.federation.roles import take_part
 from fedchain.federation.settings import Recipe, Settings
@@ -21,7 +22,6 @@ from fedchain.federation.terminal import Train
 from fedchain.files import StrPath
 from fedchain.progress import Status, notices
 from fedchain.protocol.run import Run, RunRef
-from fedchain.provenance.parents import lineage, load_parent
 from fedchain.provenance.verify import VerifiedModel, load_verified
 from fedchain.recommender import defaults, shards
 from fedchain.recommender.arrays import Bags
@@ -156,7 +156,7 @@ def open_run(
     if size is not None and not 1 <= size <= 10**12:
         raise InputError(f"`size=` cannot be {size}. Give about how many baskets the members hold together.")
     catalogue = read_items(items, columns or Columns())
-    inherited = None if parent is None else load_parent(parent, context, store)
+    inherited = None if parent is None else load_parent(parent, context, store, pay=not dry_run)
     baskets = size or defaults.GUESSED_BASKETS_AN_ITEM * len(catalogue.ids)
     planned = defaults.Size(len(catalogue.ids), baskets, len(members), guessed=size is None)
     settings, config = defaults.choose(settings, planned, traits=True)
@@ -175,7 +175,6 @@ def terminal(
     item_map: Source | None = None,
     holdout: bool = False,
     device: str = "cpu",
-    follow_tally: bool = False,
     columns: Columns | None = None,
     on_plan: OnPlan | None = None,
     **options: Unpack[Options],
@@ -189,7 +188,6 @@ def terminal(
         item_map: Two columns: this member's product code, and the catalogue's id.
         holdout: Train without each customer's last basket, and measure the model on those in `out/evaluation.json`.
         device: The torch device of local training.
-        follow_tally: Download each round's sum in place of its votes. A witness may not.
         on_plan: Is shown the roster and the costs before training starts.
     """
     context, columns = Context(**options), replace(columns or Columns(), terminal=None)
@@ -210,7 +208,7 @@ def terminal(
         task = shards.Shard.of(rows, traits).local_task(spec, joined.manifest)
         return Learner(network.to(usable_device(device, torch.float64)), recipe).trainer(task, seed=None)
 
-    trained = take_part(RunRef.parse(run), store, Path(out), context, join, on_plan, follow_tally)
+    trained = take_part(RunRef.parse(run), store, Path(out), context, join, on_plan)
     if comparisons and trained.verification:
         evaluation = comparisons[0](Recommender(load_verified(trained.model, context)))
         evaluation.write(Path(out) / EVALUATION_FILE)

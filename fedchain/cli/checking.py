@@ -25,7 +25,7 @@ def add_commands(root: Parser) -> None:
 
     parser = root.command("runs", runs, "list this home's runs, or show one run's members, rounds and lineage")
     parser.add_argument("run", nargs="?", metavar="RUN", help="a run, or a model folder")
-    parser.add_argument("--store", metavar="URL", help="where its manifest is, if the chain's logs lack it")
+    parser.add_argument("--store", metavar="URL", help="where its manifest is, if this home lacks it")
     options.add_chain(parser)
 
 
@@ -37,7 +37,7 @@ def add_trust(parser: Parser) -> None:
         action="append",
         default=[],
         metavar="NAME",
-        help="from now on, accept the run despite this party's dispute, if replay cannot decide it",
+        help="from now on, accept the run despite this party's dispute, if an audit cannot decide it",
     )
     options.add_chain(parser)
 

@@ -2,6 +2,7 @@
 
 import sys
 from argparse import Namespace
+from typing import Any
 
 import fedchain
 from fedchain.cli import options, wording
@@ -15,7 +16,7 @@ AGAIN = "To go on, run the same command again."
 
 def add_commands(root: Parser) -> None:
     parser = root.command("keygen", keygen, "make this home's key, and a card to send to the coordinator")
-    parser.add_argument("--name", required=True, help="your name on rosters; it is public on the chain")
+    parser.add_argument("--name", required=True, help="your name on rosters; readers of the store and the model see it")
     parser.add_argument("--output", required=True, metavar="CARD", help="the card to write; it holds no secret")
     parser.add_argument("--encrypt", action="store_true", help="keep a new key in a keystore ($FEDCHAIN_PASSWORD)")
     parser.add_argument("--key", metavar="FILE", help="make the card of this keystore or hex key instead")
@@ -55,20 +56,22 @@ def add_commands(root: Parser) -> None:
     parser.add_argument(
         "--holdout", action="store_true", help="measure privately what you gain, in OUT/evaluation.json"
     )
-    parser.add_argument("--follow-tally", action="store_true", help="if no witness: download sums, not every vote")
     options.add_device(parser)
     options.add_attributes(parser, customers=True)
     options.add_columns(parser)
 
-    parser = root.command("witness", witness, "audit a trained run and sign it")
+    parser = root.command("witness", witness, "audit and inspect a trained run, and sign it")
     _add_run(parser, key="is the witness's, or pays to finalise the run")
+    parser.add_argument("--close", action="store_true", help="end a stopped run early, so that it can be a parent")
 
-    parser = root.command("dispute", dispute, "dispute a run, or submit another party's signed dispute")
+    parser = root.command("dispute", dispute, "dispute a run, or submit, withdraw or answer a dispute")
     _add_run(parser, key="is the party's, or pays")
     parser.add_argument("--round", type=int, metavar="N")
-    parser.add_argument("--reason", choices=("bad-record", "left-out", "other"))
+    parser.add_argument("--reason", choices=("bad-record", "left-out", "other", "inspection"))
     parser.add_argument("--party", metavar="NAME", help="who disputes, in a simulated run")
-    parser.add_argument("--submit", metavar="FILE", help="a signed dispute")
+    parser.add_argument("--submit", metavar="FILE", help="put this signed dispute or withdrawal on the chain")
+    parser.add_argument("--withdraw", action="store_true", help="withdraw your own dispute")
+    parser.add_argument("--answer", metavar="NAME", help="as a witness, sign that this party's dispute is baseless")
 
     parser = root.command("revoke", revoke, "revoke a run for good, as its coordinator or with other witnesses")
     _add_run(parser, key="is the coordinator's or the witness's, or pays")
@@ -113,16 +116,23 @@ def terminal(args: Namespace, console: Console) -> int:
 
 def witness(args: Namespace, console: Console) -> int:
     result = options.call(fedchain.witness, args, console)
-    line = f"Audited and signed. Signatures over what the chain holds: {result.signed}, of {result.needed} needed."
+    line = f"Audited and inspected. Signatures over what the chain holds: {result.signed}, of {result.needed} needed."
     console.result(result, [line, f"The run is {result.stage}."])
     return 0
 
 
 def dispute(args: Namespace, console: Console) -> int:
+    filed: Any
+    if sum(map(bool, (args.submit, args.withdraw, args.answer))) > 1:
+        raise InputError("Give only one of --submit, --withdraw and --answer.")
     if args.submit:
         filed = options.call(fedchain.submit_dispute, args, console, file=args.submit)
+    elif args.withdraw:
+        filed = options.call(fedchain.withdraw_dispute, args, console)
+    elif args.answer:
+        filed = options.call(fedchain.answer_dispute, args, console, party=args.answer)
     elif args.round is None or args.reason is None:
-        raise InputError("Give --round and --reason, or --submit with a signed dispute.")
+        raise InputError("Give --round and --reason, or one of --submit, --withdraw and --answer.")
     else:
         filed = options.call(fedchain.dispute, args, console)
     console.result(filed, [filed.text()])
@@ -130,7 +140,9 @@ def dispute(args: Namespace, console: Console) -> int:
 
 
 def revoke(args: Namespace, console: Console) -> int:
-    _confirm(args, console, "revoke", "A revoked run's model never verifies again.")
+    _confirm(
+        args, console, "revoke", "Neither this run's model nor that of any run descended from it will verify again."
+    )
     result = options.call(fedchain.revoke, args, console)
     pending = f"Signed. The run is not revoked yet: it has {result.signed} of the {result.needed} signatures needed."
     console.result(result, ["The run is revoked." if result.stage == "revoked" else pending])

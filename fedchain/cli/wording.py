@@ -32,8 +32,13 @@ def audit(report: Audit) -> Iterator[str]:
     yield from _facts(
         replayed=f"{report.rounds} rounds, {report.updates} updates", void_rounds=_list(report.void_rounds)
     )
+    if found := report.inspection:
+        silent = f"; silent: {', '.join(found.silent)}" * bool(found.silent)
+        yield from _facts(inspected=f"{found.places} places, named by {found.challengers} members{silent}")
+    for ancestor in report.ancestors:
+        yield from _facts(ancestor=f"{ancestor.run} ({'replayed' if ancestor.replayed else 'NOT replayed'})")
     for result in ("holds", "broken", "cannot tell", None):
-        if names := [check.value for check, found in report.checks.items() if found == result]:
+        if names := [check.value for check, verdict in report.checks.items() if verdict == result]:
             yield from _facts(**{result or "not run": ", ".join(names)})
     if report.unsubmitted_disputes:
         yield f"Signed disputes that are in the store, but not on the chain: {', '.join(report.unsubmitted_disputes)}"
@@ -63,7 +68,7 @@ def plan(value: Plan) -> Iterator[str]:
     cost = value.costs
     yield (
         f"The run costs about {cost.gas:,} gas and {size_text(cost.storage_bytes)} of storage. Each terminal uploads "
-        f"{size_text(cost.upload_bytes)}, and each party downloads {size_text(cost.download_bytes)}."
+        f"{size_text(cost.upload_bytes)}, and downloads {size_text(cost.download_bytes)}."
     )
 
 
@@ -82,7 +87,7 @@ def history(run: RunHistory) -> Iterator[str]:
         doubt = "" if parent.confirmed else "; the chain does NOT confirm these weights"
         yield from _facts(parent=f"{parent.run} ({parent.stage}{doubt})")
     for dispute in run.disputes:
-        yield from _facts(dispute=f"{dispute.party}, round {dispute.round}, {dispute.reason}")
+        yield from _facts(dispute=f"{dispute.party}, round {dispute.round}, {dispute.reason}, {dispute.outcome}")
     yield ""
     yield from _roster(run.members)
     yield ""

@@ -26,12 +26,18 @@ def longest_wait(run: Run) -> float:
     return max(60.0, run.manifest.deadline * (run.manifest.patience + 1.0))
 
 
+def receipts_wait(run: Run) -> float:
+    """Seconds for which the coordinator waits for receipts. A voter that died is cheaper to do without."""
+    return 0.0 if run.manifest.simulated else min(run.manifest.deadline / 8, 15.0)
+
+
 def _awaited(store: RunStore, state: State, voted: Callable[[int], object]) -> tuple[str, ...]:
     """The names that hold up the round after `state`. One that lacks a partner's key is not to blame."""
-    run, round, missing = store.run, state.round + 1, []
-    store.fetch_ahead(keys=((round, terminal) for terminal in drawn(run, state) if run.masked))
+    run, missing = store.run, []
+    key_rounds = {t: state.key_rounds[run.group_of[t]] for t in drawn(run, state) if run.masked}
+    store.fetch_ahead(store.key_at(round, t) for t, round in key_rounds.items() if not store.has_read_key(round, t))
     for partners in dict.fromkeys(map(run.partners, drawn(run, state))):
-        keyless = [t for t in partners if run.masked and not store.key(round, state.record, t)]
+        keyless = [t for t in partners if run.masked and not store.key(key_rounds[t], t)]
         missing += keyless or [t for t in partners if not voted(t)]
     return tuple(map(run.name, missing))
 

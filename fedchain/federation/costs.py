@@ -1,19 +1,22 @@
 """What a run will cost in gas, traffic and storage, before it is opened."""
 
+import math
 from dataclasses import dataclass
 
 from fedchain.ledger.anchoring import batch_size
-from fedchain.ledger.registry import logged_manifest
+from fedchain.protocol.places import MOST_PLACES
 from fedchain.protocol.run import Run
 from fedchain.protocol.tally import payload_size
 from fedchain.protocol.weights import file_size
 
 # Each is a little above what the contract's tests measure.
-_OPEN_GAS, _GAS_PER_LOGGED_BYTE = 220_000, 50
+_OPEN_GAS = 260_000
 _BATCH_GAS, _ROUND_GAS = 50_000, 4_500
-_FINALISE_GAS, _WITNESS_GAS = 80_000, 10_000
-_MESSAGE_BYTES_PER_VOTE = 1_100
-"""A key, a vote's signed line, and the vote's entry in the record."""
+_FINALISE_GAS, _WITNESS_GAS = 110_000, 12_000
+_MESSAGE_BYTES_PER_VOTE = 1_150
+"""A vote's signed line, its receipt, and their entries in the record and the bundle."""
+_KEY_BYTES, _CHALLENGE_BYTES, _ANSWER_BYTES = 400, 2_000, 12
+"""A terminal's keys besides 70 bytes a partner; its messages at the end; and each place that it answers at."""
 
 
 @dataclass(frozen=True)
@@ -24,22 +27,21 @@ class Costs:
     upload_bytes: int
     """Of one terminal."""
     download_bytes: int
-    """Of each party, for every party replays every vote."""
+    """Of one terminal, which follows the tallies. The coordinator and an auditor download all that is stored."""
     storage_bytes: int
 
 
 def estimate(run: Run) -> Costs:
-    m = run.manifest
-    votes = m.updates * len(m.terminals) * m.groups_per_round // len(m.groups)
-    traffic = votes * (payload_size(run, 0) + _MESSAGE_BYTES_PER_VOTE)
-    storage = traffic + len(run.data) + file_size(m.tensors) + sum(file.size for file in m.files.values())
-    batches = -(-m.updates // batch_size(m))
-    gas = (
-        _OPEN_GAS
-        + _GAS_PER_LOGGED_BYTE * len(logged_manifest(run))
-        + _BATCH_GAS * batches
-        + _ROUND_GAS * m.updates
-        + _FINALISE_GAS
-        + _WITNESS_GAS * len(m.witnesses)
+    m, terminals = run.manifest, len(run.manifest.terminals)
+    voters = terminals * m.groups_per_round / len(m.groups)
+    uploads = m.updates * voters * (payload_size(run, 0) + _MESSAGE_BYTES_PER_VOTE)
+    uploads += terminals * (_KEY_BYTES + 70 * m.groups[0])
+    inspection = terminals * (_CHALLENGE_BYTES + MOST_PLACES * voters * _ANSWER_BYTES)
+    # The entropy of a sum of votes that are a third not zero and a little alike, and then the record and receipts.
+    tally = run.parameters * math.log2(2 * math.pi * math.e * 0.4 * voters) / 16 + 600 + 170 * voters
+    shared = (
+        m.updates * tally + inspection + len(run.data) + file_size(m.tensors) + sum(f.size for f in m.files.values())
     )
-    return Costs(gas, traffic // len(m.terminals), storage, storage)
+    batches = -(-m.updates // batch_size(m))
+    gas = _OPEN_GAS + _BATCH_GAS * batches + _ROUND_GAS * m.updates + _FINALISE_GAS + _WITNESS_GAS * len(m.witnesses)
+    return Costs(gas, round((uploads + inspection) / terminals), round(shared), round(shared + uploads))

@@ -1,17 +1,25 @@
-"""The end of a run: gathering the witnesses' signatures, and waiting for the chain to settle."""
+"""The end of a run: inspecting it, gathering the witnesses' signatures, and waiting for the chain to settle."""
 
 from collections.abc import Callable
+from functools import partial
 
+from fedchain.context import Context
 from fedchain.errors import Unavailable
-from fedchain.federation.attendance import longest_wait
+from fedchain.federation.attendance import LOOK_SECONDS, longest_wait
+from fedchain.federation.inquiry import Inquiry
+from fedchain.federation.replica import Replica
 from fedchain.ledger.anchoring import Anchoring
 from fedchain.ledger.registry import Registry
 from fedchain.ledger.sender import NotApplied, Sender
 from fedchain.ledger.standing import Stage, Standing
 from fedchain.progress import Progress, Status
+from fedchain.protocol.checks import CannotTell
+from fedchain.protocol.messages import Witness
 from fedchain.protocol.run import COORDINATOR
-from fedchain.provenance.disputing import submit_disputes
-from fedchain.provenance.witnessing import witness_signatures
+from fedchain.protocol.signing import Signer
+from fedchain.provenance.disputing import require_disputes_heard, submit_disputes
+from fedchain.provenance.lineage import require_sound_start
+from fedchain.provenance.witnessing import witness, witness_signatures
 from fedchain.storage.run_store import RunStore
 from fedchain.waiting import ticks
 
@@ -19,7 +27,9 @@ SETTLING_SECONDS = 1800
 """Ethereum's `finalized` block is about a quarter of an hour old."""
 
 
-def finalise(store: RunStore, registry: Registry, sender: Sender, anchoring: Anchoring, progress: Progress) -> None:
+def finalise(
+    store: RunStore, registry: Registry, sender: Sender, anchoring: Anchoring, inquiry: Inquiry, progress: Progress
+) -> None:
     """The coordinator's part. It gives every witness one deadline, and then makes do with a majority."""
     run = store.run
 
@@ -29,40 +39,73 @@ def finalise(store: RunStore, registry: Registry, sender: Sender, anchoring: Anc
             return standing
         try:
             submit_disputes(store, registry, sender)
-            signatures = witness_signatures(store, standing)
+            signed = witness_signatures(store, standing, whole=True)
+            inquiry.step()  # after that, so that it has read all that those witnesses have
             needed = run.manifest.threshold if waited >= run.manifest.deadline else len(run.manifest.witnesses)
-            if len(signatures) >= needed:
-                registry.finalise(sender, run, signatures)
+            if len(signed) >= needed and len(signed := inquiry.borne_out(signed)) >= needed:
+                registry.finalise(sender, run, signed)
         except NotApplied:
             pass  # Anyone may do these, and someone else has. The next step reads what is left to do.
         return registry.standing(run.id)
 
-    await_final(store, registry, step, progress)
+    await_final(store, registry, step, inquiry, progress)
 
 
-def await_final(store: RunStore, registry: Registry, step: Callable[[float], Standing], progress: Progress) -> None:
+def witness_the_end(replica: Replica, inquiry: Inquiry, registry: Registry, signer: Signer, context: Context) -> None:
+    """A terminal's part: inspect, sign if it is a witness, and go on answering until the run is final."""
+    store, run = replica.store, replica.run
+    to_sign = signer.address in run.terms.witnesses
+
+    def step(waited: float) -> Standing:
+        nonlocal to_sign
+        standing = registry.standing(run.id)
+        replica.check_chain(standing)
+        if inquiry.step(partial(still_listening, store, registry)) and to_sign and standing.stage is Stage.OPEN:
+            try:
+                require_disputes_heard(store, registry)
+            except CannotTell:
+                if waited > longest_wait(run):
+                    raise
+            else:
+                require_sound_start(run, registry, context)
+                witness(context.home, store, [signer], replica.state, inquiry.logs.transcript())
+                to_sign = False
+        return standing
+
+    replica.await_confirmation()
+    inquiry.begin(replica.state.round)
+    inquiry.await_settlement(await_final(store, registry, step, inquiry, context.progress))
+
+
+def still_listening(store: RunStore, registry: Registry) -> bool:
+    """Whether the witnesses cannot end the run yet, so that a challenge comes in time."""
+    signed = store.statements(Witness, store.run.terms.witnesses)
+    return len(signed) < store.run.manifest.threshold and registry.standing(store.run.id).stage is Stage.OPEN
+
+
+def await_final(
+    store: RunStore, registry: Registry, step: Callable[[float], Standing], inquiry: Inquiry, progress: Progress
+) -> Standing:
     """Repeat `step` until the run is final in a settled block, however often a reorganisation undoes it."""
-    run, last_final = store.run, 0.0
+    run, last_final, next_look = store.run, 0.0, LOOK_SECONDS / 2
     for waited in ticks(longest_wait(run) + SETTLING_SECONDS):
-        # Read before the standing, so that a reorganisation between the two cannot pass for settled.
-        settled = registry.settled_block()
         standing = step(waited)
         if standing.stage is Stage.FINAL:
-            if standing.finalised_at <= settled:
-                return
+            if registry.has_settled(run.id, standing, registry.settled_block()):
+                return standing
             last_final = waited
-            progress(Status("Finalising", waiting_for=(f"block {standing.finalised_at} to settle",)))
-            continue
-        signed = witness_signatures(store, standing)
-        unsigned = tuple(party.name for party in run.manifest.witnesses if party.address not in signed)
-        missing = unsigned if len(signed) < run.manifest.threshold else (COORDINATOR,)
-        if waited - last_final > longest_wait(run):
-            raise Unavailable(
-                f"The run is trained but not final: it has {len(signed)} of the {run.manifest.threshold} witness "
-                f"signatures needed. Missing: {', '.join(missing)}.",
-                "A witness can sign at any time with `fedchain witness`. Then run this command again.",
-            )
-        progress(Status("Finalising", waiting_for=unsigned or missing))
+            progress(Status("Finalising", waiting_for=("its block to settle",)))
+        elif waited >= min(next_look, longest_wait(run)):
+            signed, next_look = witness_signatures(store, standing, whole=True), waited + LOOK_SECONDS
+            unsigned = tuple(party.name for party in run.manifest.witnesses if party.address not in signed)
+            missing = (inquiry.waiting_for or unsigned) if len(signed) < run.manifest.threshold else (COORDINATOR,)
+            if waited - last_final > longest_wait(run):
+                raise Unavailable(
+                    f"The run is trained but not final: it has {len(signed)} of the {run.manifest.threshold} witness "
+                    f"signatures needed. Missing: {', '.join(missing)}.",
+                    "A witness can sign at any time with `fedchain witness`. Then run this command again.",
+                )
+            progress(Status("Finalising", waiting_for=inquiry.waiting_for or unsigned or missing))
     raise Unavailable(
         "The run is final, but its block has not settled.",
         "Run the same command again later. On a chain that mines only on demand, give `confirmations=0`.",

@@ -12,7 +12,7 @@ from fedchain.protocol import limits
 from fedchain.protocol.encoding import Malformed, encode
 from fedchain.protocol.manifest import FORMAT, Knot, Manifest, Parent, Party, PinnedFile
 from fedchain.protocol.run import Run
-from fedchain.protocol.weights import ONE, Layout, Weights, model_hash
+from fedchain.protocol.weights import ONE, UNIT_SCALE, Layout, Weights, model_hash
 from fedchain.provenance import history
 
 
@@ -63,6 +63,7 @@ def plan_run(genesis: Genesis, participants: Participants, settings: Settings, s
         votes=settings.votes,
         seed=settings.seed,
         schedule=(Knot(0, round(recipe.vote_size * ONE)), Knot(updates, 0)),
+        scales=(UNIT_SCALE,) * len(genesis.layout),
         deadline=deadline,
         patience=settings.patience,
         max_lag=settings.max_lag,
@@ -75,6 +76,14 @@ def plan_run(genesis: Genesis, participants: Participants, settings: Settings, s
         return Run(encode(manifest))
     except Malformed as error:
         raise InputError(f"This run cannot be opened: {error}. Change that, and try again.") from error
+
+
+def require_current(run: Run) -> None:
+    if run.format != FORMAT:
+        raise InputError(
+            f"An earlier release opened this run, and its format {run.format} takes no new rounds or witnesses here. "
+            f"Finish it with that release, or continue from it with `parent={run.ref}`."
+        )
 
 
 def _spread(parties: Sequence[Party], most: int) -> list[Party]:

@@ -1,39 +1,56 @@
-"""A party's own copy of a run: its weights, and every head that it has accepted."""
+"""A party's own copy of a run: its weights, and every record and tally that it has accepted."""
 
+import time
 from contextlib import suppress
 
 import msgspec
 import numpy as np
 
-from fedchain.ledger.standing import Stage, Standing
+from fedchain.federation.attendance import receipts_wait
+from fedchain.ledger.standing import Closed, Stage, Standing
+from fedchain.protocol import receipts, votes
+from fedchain.protocol.blame import Halted
 from fedchain.protocol.checks import Broken, Check
 from fedchain.protocol.draw import Rotation
-from fedchain.protocol.evidence import evidence_of
+from fedchain.protocol.encoding import Malformed
 from fedchain.protocol.messages import Record, Signed, digest, parse
-from fedchain.protocol.replay import Anchor, State, claims_next, finished, replay
+from fedchain.protocol.replay import State, claims_next, cohort_keys, finished, replay
 from fedchain.protocol.run import COORDINATOR
+from fedchain.protocol.tally import ballots_of, check_tally, recount
+from fedchain.protocol.votes import Tally, Votes
 from fedchain.storage.journal import Journal
 from fedchain.storage.run_store import RunStore
+from fedchain.waiting import ticks
 
-_Saved = tuple[int, int, int, str, str, str, Rotation]
+_Saved = tuple[int, int, int, str, str, str, Rotation, tuple[int, ...]]
 """The fields of a `State`, less its weights."""
+
+
+class Accepted(msgspec.Struct, frozen=True):
+    signed: Signed[Record]
+    head: str
+    """After it."""
+    key_rounds: dict[int, int]
+    """Of the groups that were drawn."""
 
 
 class Replica:
     """Only ever moves to a child of its saved head, so a restart cannot roll it back."""
 
-    def __init__(self, store: RunStore, journal: Journal, follow_tally: bool = False) -> None:
-        self._follow_tally = follow_tally
-        self.store = store
-        self.run = store.run
-        self._journal = journal
-        self._refused: Signed[Record] | None = None
+    def __init__(self, store: RunStore, journal: Journal) -> None:
+        self.store, self.run, self._journal = store, store.run, journal
         self.last: Signed[Record] | None = None
         """The record that led to `state`."""
-        saved, weights, last = journal.get("state"), journal.get("weights"), journal.get("record")
-        if saved and weights and last:
+        halt = journal.get("halt")
+        self.halt = parse(Record, halt) if halt else None
+        self._refused = self.halt
+        self._unconfirmed: Votes | Tally | None = None
+        """The last tally, until receipts or the votes have shown it to be the sum."""
+        self._accepted_at = time.monotonic()
+        if (saved := journal.get("state")) and (weights := journal.get("weights")):
             self.state = State(*msgspec.json.decode(saved, type=_Saved), np.frombuffer(weights, "<i4"))
-            self.last = parse(Record, last)
+            self.last = self.past(self.state.round).signed
+            self._unconfirmed = self.tally(self.state.round) if self.last.message.voters else None
         else:
             self.state = store.genesis()
 
@@ -41,55 +58,86 @@ class Replica:
     def finished(self) -> bool:
         return finished(self.run, self.state)
 
-    def follow(self, terminal: int | None = None) -> Record | None:
-        """Replay the next record, if it is published. A `terminal` will want its key of the round after that."""
-        signed = None if self.finished else self.store.record(self.state.round + 1)
+    def follow(self) -> Record | None:
+        """Accept the next record, if it is published. Its tally is yet to be confirmed. A halt raises `Halted`."""
+        signed = None if self.finished else self.halt or self.store.record(self.state.round + 1)
         if signed is None or not claims_next(self.state, signed.message):
             return None
-        round, voters = signed.message.round, () if self._follow_tally else signed.message.voters
-        keys = [] if terminal is None or not self.run.masked else [(round + 1, terminal)]
-        self.store.fetch_ahead(records=[round + 1], keys=keys, votes=((round, voter) for voter in voters))
+        if self._unconfirmed is not None:
+            self.store.fetch_ahead(
+                [self.store.receipts_at(self.state.round), self.store.tally_at(self.state.round + 1)]
+            )
+        self.confirm()
         try:
-            after = self._replay(signed.message)
+            if not self._follow_tally(signed):
+                self.store.fetch_ahead(self.store.votes_of(signed.message))
+                after, count = replay(self.run, self.state, signed.message, self.store.vote)
+                self.adopt(signed, after, votes.compressed(count.packed))
         except Broken:
             self._refused = signed
             raise
-        self.adopt(signed, after)
+        except Halted:
+            self.stop_at(signed)
+            raise
         return signed.message
 
     def catch_up(self) -> State:
-        """Replay every record that is published."""
+        """Follow every record that is published."""
         while self.follow():
             pass
         return self.state
 
-    def _replay(self, record: Record) -> State:
-        if self._follow_tally and (tally := self.store.tally(record)) is not None:
-            with suppress(Broken):  # Anyone could have written the tally, so only the votes can convict.
-                return replay(self.run, self.state, record, tally)
-        return replay(self.run, self.state, record, self.store.vote)
+    def confirm(self, *, patiently: bool = False) -> bool:
+        """Check the last tally against its receipts, or else its votes. False if the receipts may yet come."""
+        if self.last is None or self._unconfirmed is None:
+            return True
+        record = self.last.message
+        bundled = self.store.receipts(record.round)
+        if bundled is None and patiently and time.monotonic() - self._accepted_at < 2 * receipts_wait(self.run):
+            return False
+        if not receipts.confirms(self.run, record, self._unconfirmed, bundled or b""):
+            self.store.fetch_ahead(self.store.votes_of(record))
+            check_tally(record, recount(self.run, record, ballots_of(self.run, record, self.store.vote)))
+        self._unconfirmed = None
+        return True
 
-    def adopt(self, signed: Signed[Record], state: State) -> None:
-        """Save a record and the state that it leads to, in one write."""
+    def await_confirmation(self) -> None:
+        for _ in ticks(2 * receipts_wait(self.run), longest=0.1):
+            if self.confirm(patiently=True):
+                return
+
+    def adopt(self, signed: Signed[Record], state: State, tally: bytes) -> None:
+        """Save a record, its compressed tally and the state that it leads to, in one write."""
         fields = (state.round, state.updates, state.voids, state.record, state.head, state.model, state.rotation)
         self._journal.save(
             {
-                "state": msgspec.json.encode(fields),
+                "state": msgspec.json.encode((*fields, state.key_rounds)),
                 "weights": state.weights.astype("<i4", copy=False).data,
-                "record": signed.line(),
-                f"round/{state.round}": msgspec.json.encode((Anchor.of(self.run, signed.message), state.head)),
+                f"round/{state.round}": msgspec.json.encode(Accepted(signed, state.head, cohort_keys(self.state))),
+                f"tally/{state.round}": tally,
             }
         )
-        self.state, self.last = state, signed
+        self.state, self.last, self._unconfirmed, self._accepted_at = state, signed, None, time.monotonic()
 
-    def retire(self) -> None:
-        """Leave no copy of a final run's weights in the home. A party that starts again replays them from the store."""
-        self._journal.save({"weights": None})
-        self._journal.compact()
+    def stop_at(self, halt: Signed[Record]) -> None:
+        """Save a halt, after which this party accepts no other record."""
+        self._journal.save({"halt": halt.line()})
+        self.halt = self._refused = halt
 
-    def past(self, round: int) -> tuple[Anchor, str]:
-        """The anchor of an accepted round, and the head after it."""
-        return msgspec.json.decode(self._journal.get(f"round/{round}") or b"", type=tuple[Anchor, str])
+    def retire(self, *private: str) -> None:
+        """Erase the weights and tallies of a run that has ended, and the notes that match `private`.
+
+        A party that starts again follows the run from the store.
+        """
+        self._journal.erase("weights", "tally/*", *private)
+
+    def past(self, round: int) -> Accepted:
+        return msgspec.json.decode(self._journal.get(f"round/{round}") or b"", type=Accepted)
+
+    def tally(self, round: int) -> Votes | Tally:
+        """Of an accepted round with voters."""
+        voters = len(self.past(round).signed.message.voters)
+        return votes.decode_tally(self._journal.get(f"tally/{round}") or b"", self.run.parameters, voters)
 
     def check_store(self) -> None:
         """Stop if the coordinator has replaced the last record that this party accepted."""
@@ -104,12 +152,12 @@ class Replica:
                 )
 
     def check_chain(self, standing: Standing) -> None:
-        """Stop if the anchored head is not in this party's history."""
+        """Stop if the anchored head is not in this party's history, or if the run has ended before its time."""
         if standing.stage is Stage.REVOKED:
             raise Broken(Check.REVOCATION, "the run was revoked")
         if standing.rounds == 0 or (standing.rounds > self.state.round and not self.finished):
             return
-        _, head = self.past(min(standing.rounds, self.state.round))
+        head = self.past(min(standing.rounds, self.state.round)).head
         if head != standing.head:
             problem, round = "the chain holds a history other than the one replayed here", standing.rounds
             raise Broken(Check.ANCHORS, problem, round=round, party=COORDINATOR, expected=head, found=standing.head)
@@ -117,7 +165,20 @@ class Replica:
             raise Broken(
                 Check.LENGTH, "the run was finalised before its last update", round=standing.rounds, party=COORDINATOR
             )
+        if standing.stage is Stage.CLOSED:
+            raise Closed
 
-    def evidence(self) -> str:
+    def shown(self) -> list[Signed[Record]]:
         """The last record accepted and the one refused, which convict a coordinator that later hides either."""
-        return evidence_of(filter(None, (self.last, self._refused)))
+        return list(filter(None, (self.last, self._refused)))
+
+    def _follow_tally(self, signed: Signed[Record]) -> bool:
+        """Anyone could have written the published tally, so only the votes can convict."""
+        record = signed.message
+        if record.step and record.voters and (frame := self.store.tally(self.state.round + 1)):
+            with suppress(Malformed, Broken):
+                tally = votes.decode_tally(frame, self.run.parameters, len(record.voters))
+                self.adopt(signed, replay(self.run, self.state, record, tally)[0], frame)
+                self._unconfirmed = tally
+                return True
+        return False

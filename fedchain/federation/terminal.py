@@ -1,18 +1,20 @@
-"""A terminal's turn: publish a key, train, mask, vote. It can be killed and restarted at any point."""
+"""A terminal's turn: train, mask, vote, and sign a receipt. It can be killed and restarted at any point."""
 
 import logging
 from collections.abc import Callable
 from dataclasses import dataclass
 
-import msgspec
-
-from fedchain.protocol import masks
-from fedchain.protocol.encoding import ZERO_HASH, Malformed, sha256
-from fedchain.protocol.messages import Key, Vote, sign
+from fedchain.federation.keyring import Keyring
+from fedchain.federation.own_votes import Cast, OwnVotes, log_note
+from fedchain.protocol import masks, receipts
+from fedchain.protocol.encoding import ZERO_HASH, sha256
+from fedchain.protocol.masks import Pair
+from fedchain.protocol.messages import Receipt, Record, Vote, digest, sign
 from fedchain.protocol.replay import State
 from fedchain.protocol.signing import Signer
+from fedchain.protocol.tally import vote_hash
 from fedchain.protocol.votes import Votes, encode_open
-from fedchain.protocol.weights import ONE, Weights
+from fedchain.protocol.weights import ONE, UNIT_SCALE, Weights
 from fedchain.storage.journal import Journal
 from fedchain.storage.run_store import RunStore
 
@@ -33,19 +35,12 @@ class Turn:
     """The share of the run's updates that is still to come. Learning rates fall with it."""
     report: Callable[[float], None] | None = None
     """Is told, after each local step, what share of the turn is done. It may raise, to abandon the turn."""
+    scales: tuple[tuple[slice, float], ...] = ()
+    """The tensors whose vote size is not `vote_size`: where each lies, and the factor."""
 
 
 Train = Callable[[Turn], tuple[Votes, bytes]]
 """From a turn to its vote, and to the memory for the next one."""
-
-
-class _Signed(msgspec.Struct, frozen=True):
-    """What a terminal has signed in its latest turn."""
-
-    round: int
-    key: str = ""
-    secret: bytes = b""
-    voted: bool = False
 
 
 class Terminal:
@@ -54,87 +49,81 @@ class Terminal:
     def __init__(self, store: RunStore, journal: Journal, index: int, signer: Signer, train: Train) -> None:
         self.index = index
         self._store, self._run, self._journal, self._signer, self._train = store, store.run, journal, signer, train
-        self._turn = msgspec.json.decode(journal.get(f"{index}/turn") or b'{"round":0}', type=_Signed)
+        self._keyring, self._votes = Keyring(store, journal, index, signer), OwnVotes(journal, index)
         self._offered = self._done = 0
-        """The last rounds for which this process has published a key, and has no more to do."""
+        """The last rounds for which this process has published its keys, and has no more to do."""
         self._trained: tuple[int, Votes, bytes] | None = None
 
-    def offer_key(self, state: State) -> None:
+    def offer_keys(self, state: State) -> None:
+        """Publish fresh keys, if the next round is a key round of this terminal's group."""
         round = state.round + 1
-        if round in (self._offered, self._done):
-            return
-        if self._signed_elsewhere(state):
-            log.warning("Sitting round %d out: this key has signed for it, but this home has no note of that.", round)
-            self._done = round
-            return
-        if self._turn.round != round:
-            secret, key = masks.new_key() if self._run.masked else (b"", "")
-            self._save(_Signed(round, key, secret))
-        if self._run.masked:
-            message = Key(self._run.id, round, state.record, self._turn.key)
-            self._store.put_key(round, self.index, sign(self._run.ref, self._signer, message).line())
-        self._offered = round
+        if self._run.masked and self._key_round(state) == round != self._offered:
+            self._keyring.offer(round)
+            self._offered = round
 
-    def vote(self, state: State, report: Callable[[float], None] | None = None) -> list[int]:
-        """Train and publish a vote, after `offer_key`. Returns the partners whose keys it still lacks."""
-        round = state.round + 1
+    def vote(
+        self, state: State, report: Callable[[float], None] | None = None, ready: Callable[[], bool] = lambda: True
+    ) -> bool:
+        """Train, and publish a vote once the partners' keys are in and `ready` allows. False if it must wait."""
+        round, key_round = state.round + 1, self._key_round(state)
         if round == self._done:
-            return []
-        if self._turn.voted:
-            self._publish(round, self._journal.get(f"{self.index}/vote") or b"")
-            return []
-        if self._trained is None or self._trained[0] != round:
-            memory = self._journal.get(f"{self.index}/memory") or b""
-            manifest = self._run.manifest
-            size, remaining = max(manifest.scheduled(state.updates), 1) / ONE, 1 - state.updates / manifest.updates
-            self._trained = (round, *self._train(Turn(round, state.weights, memory, size, remaining, report)))
-        _, vote, memory = self._trained
-
-        if self._run.masked:
-            group = self._run.partners(self.index)
-            self._store.fetch_ahead(keys=((round, partner) for partner in group if partner != self.index))
-            found = [self._turn.key if t == self.index else self._store.key(round, state.record, t) for t in group]
-            keys = [key for key in found if key]
-            if len(keys) < len(group):
-                return [partner for partner, key in zip(group, found, strict=True) if not key]
-            try:
-                payload = masks.mask(vote, self._turn.secret, group.index(self.index), keys, self._run.id, round)
-            except Malformed as error:
-                log.warning("Sitting round %d out: %s.", round, error)
+            return True
+        cast = self._votes.cast(round)
+        if cast is None and (self._trained is None or self._trained[0] != round):
+            if hindrance := self._hindrance(state):
+                log.warning("Sitting round %d out: %s.", round, hindrance)
                 self._done = round
-                return []
-            keys_hash = masks.keys_hash(keys)
-        else:
-            payload, keys_hash = encode_open(vote), ZERO_HASH
+                return True
+            self._trained = (round, *self._train(self._turn(state, report)))
+        if (pairs := self._keyring.pairs(key_round)) is None or not ready():
+            return False
 
-        message = Vote(self._run.id, round, state.record, keys_hash, sha256(payload))
-        file = sign(self._run.ref, self._signer, message).line() + payload
-        # One write spends the remainder and drops the secret, so nothing is ever masked twice.
-        self._save(_Signed(round, self._turn.key, voted=True), vote=file, memory=memory)
-        self._publish(round, file)
-        return []
+        if cast:
+            file = self._file(state, cast.vote, pairs)[0]
+        else:
+            assert self._trained is not None
+            _, vote, memory = self._trained
+            file, hash = self._file(state, vote, pairs)
+            self._votes.save(round, Cast.of(vote, hash, key_round), memory)
+        if not self._store.put_vote(round, state.record, self.index, file):
+            log.warning("Round %d has another vote by this key. Is a second copy of this home running?", round)
+        self._done, self._trained = round, None
+        return True
+
+    def sign_receipt(self, record: Record) -> None:
+        """If the record counts this terminal's vote."""
+        if (cast := self._votes.counted(record)) and (pairs := self._keyring.pairs(cast.key_round)) is not None:
+            hash = digest(self._run.ref, record)
+            products = masks.mask_products(receipts.products(cast.vote, hash), pairs, record.round, hash)
+            signed = sign(self._run.ref, self._signer, Receipt(self._run.id, hash, products))
+            self._store.put_receipt(record.round, self.index, signed)
 
     def voted_in(self, round: int) -> bool:
-        return self._turn.round == round and self._turn.voted
+        return self._votes.cast(round) is not None
 
-    def forget(self) -> None:
-        """Drop what training left of this terminal's rows, once the run has no more rounds."""
-        self._journal.save({f"{self.index}/{name}": None for name in ("turn", "vote", "memory")})
+    def _key_round(self, state: State) -> int:
+        return state.key_rounds[self._run.group_of[self.index]]
 
-    def _signed_elsewhere(self, state: State) -> bool:
-        """A home that was lost, or restored from a backup, would sign twice or mask two votes alike."""
-        round, turn = state.round + 1, self._turn
-        if turn.round == round and turn.voted:
-            return False
-        if turn.round < round and self._run.masked:
-            return self._store.key(round, state.record, self.index) is not None
-        return turn.round > round or self._store.ballot(round, state.record, self.index) is not None
+    def _hindrance(self, state: State) -> str | None:
+        if not self._keyring.holds(self._key_round(state)):
+            return "this home lacks the group's secrets, which are renewed for its next turn"
+        if self._journal.get(log_note(self.index, 0)):
+            return "this terminal has begun the inspection"
+        # A home that was restored from a backup would mask a second vote like the first.
+        if not self._done and self._store.ballot(state.round + 1, state.record, self.index):
+            return "this key has voted in it, but this home has no note of that"
+        return None
 
-    def _save(self, turn: _Signed, **notes: bytes) -> None:
-        notes["turn"] = msgspec.json.encode(turn)
-        self._journal.save({f"{self.index}/{name}": value for name, value in notes.items()}, erase=turn.voted)
-        self._turn = turn
+    def _turn(self, state: State, report: Callable[[float], None] | None) -> Turn:
+        m = self._run.manifest
+        size, remaining = max(m.scheduled(state.updates), 1) / ONE, 1 - state.updates / m.updates
+        scales = tuple((span, step / UNIT_SCALE) for span, step in m.steps(UNIT_SCALE) if step != UNIT_SCALE)
+        return Turn(state.round + 1, state.weights, self._votes.memory(), size, remaining, report, scales)
 
-    def _publish(self, round: int, file: bytes) -> None:
-        self._store.put_vote(round, self.index, file)
-        self._done, self._trained = round, None
+    def _file(self, state: State, vote: Votes, pairs: list[Pair]) -> tuple[bytes, str]:
+        """The vote file and its vote hash. The same vote gives the same file."""
+        round = state.round + 1
+        payload = masks.mask(vote, pairs, round, state.record) if pairs else encode_open(vote)
+        message = Vote(self._run.id, round, state.record, pairs[0].keys_hash if pairs else ZERO_HASH, sha256(payload))
+        line = sign(self._run.ref, self._signer, message).line()
+        return line + payload, vote_hash(line, message.payload)

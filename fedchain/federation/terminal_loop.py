@@ -1,4 +1,4 @@
-"""The loop of a terminal that runs on its own: replay each record, take its turns, and witness the end."""
+"""The loop of a terminal that runs on its own: follow each record, and take its turns."""
 
 import logging
 import time
@@ -6,26 +6,20 @@ from contextlib import suppress
 
 from fedchain.errors import Unavailable
 from fedchain.federation.attendance import LOOK_SECONDS, Attendance, longest_wait
-from fedchain.federation.finalising import await_final
 from fedchain.federation.replica import Replica
 from fedchain.federation.terminal import Terminal
 from fedchain.ledger.registry import Registry
-from fedchain.ledger.standing import Stage, Standing
 from fedchain.progress import REPORT_SECONDS, Progress, Status
 from fedchain.protocol.checks import CannotTell
 from fedchain.protocol.replay import claims_next, drawn
 from fedchain.protocol.run import COORDINATOR
-from fedchain.protocol.signing import Signer
-from fedchain.provenance.disputing import require_disputes_heard
-from fedchain.provenance.witnessing import witness
-from fedchain.storage.home import Home
 from fedchain.waiting import ticks
 
 log = logging.getLogger("fedchain")
 
 CHAIN_POLL_SECONDS = 2.0
-_KEYS_SECONDS = 0.3
-"""Partners publish their keys at about the same moment, so a terminal asks for those again before anything else."""
+_MOMENT_SECONDS = 0.5
+"""Keys and receipts come within about this time, and no round that needs this terminal is over so soon."""
 
 
 class _RoundOver(Exception):
@@ -42,37 +36,22 @@ class TerminalLoop:
         self._wait = longest_wait(replica.run)
         self._anchored = 0
         self._next_poll = self._next_look = self._next_report = 0.0
+        self._current_at = float("-inf")
+        """When it last found no further record."""
         self._withheld: CannotTell | None = None
+        self._stale = False
+        """Whether there is a further record, which it cannot follow."""
 
     def train(self) -> None:
-        """Catch up, then take turns and replay records until the last update."""
+        """Catch up, then take turns and follow records until the last update."""
         self._replica.check_store()
+        if self._replica.last:
+            self._terminal.sign_receipt(self._replica.last.message)  # A crash may have held it back.
         self._catch_up()
         while not self._replica.finished:
             self._await_record()
             self._attendance.stop_if_deserted(self._replica.state)
         self._report(())
-
-    def finish(self, home: Home, signer: Signer) -> None:
-        """Witness the run, if this terminal is a witness, and wait until it is final."""
-        to_sign = signer.address in self._run.terms.witnesses
-
-        def step(waited: float) -> Standing:
-            nonlocal to_sign
-            standing = self._registry.standing(self._run.id)
-            self._replica.check_chain(standing)
-            if to_sign and standing.stage is Stage.OPEN:
-                try:
-                    require_disputes_heard(self._store, self._registry)
-                except CannotTell:
-                    if waited > self._wait:
-                        raise
-                else:
-                    witness(home, self._store, [signer], self._replica.state)
-                    to_sign = False
-            return standing
-
-        await_final(self._store, self._registry, step, self._progress)
 
     def _await_record(self) -> None:
         waiting_for: tuple[str, ...] = ()
@@ -95,37 +74,50 @@ class TerminalLoop:
         )
 
     def _catch_up(self) -> bool:
-        """Replay every published record, so that no turn is taken in a round that is over."""
+        """Follow every published record, so that no turn is taken in a round that is over."""
         began = self._replica.state.round
         try:
             while True:
                 before = self._replica.state
-                record = self._replica.follow(self._terminal.index)
+                record = self._replica.follow()
                 if record is None:
+                    self._current_at = time.monotonic()
                     break
-                self._withheld = None
+                self._terminal.sign_receipt(record)
+                self._withheld, self._stale = None, False
                 self._report(())
                 self._attendance.note(before, record)
-                if self._terminal.voted_in(record.round) and self._terminal.index not in record.voters:
+                if self._terminal.index not in record.voters and self._terminal.voted_in(record.round):
                     log.warning(
                         "Round %d does not count this terminal's vote. If its whole group voted in time, "
                         "`fedchain dispute RUN --round %d --reason left-out` says so on the chain.",
                         record.round,
                         record.round,
                     )
+                if time.monotonic() - self._current_at < _MOMENT_SECONDS:
+                    break
         except CannotTell as finding:
-            self._withheld = finding  # A store may show a record a moment before its votes.
+            self._withheld, self._stale = finding, True  # A store may show a record a moment before its votes.
         return self._replica.state.round > began
 
     def _take_turn(self) -> None:
         state = self._replica.state
-        if self._withheld is None and self._terminal.index in drawn(self._run, state):
-            self._terminal.offer_key(state)
+        if not self._stale and self._terminal.index in drawn(self._run, state):
+            self._terminal.offer_keys(state)
             self._next_look = time.monotonic() + LOOK_SECONDS
             with suppress(_RoundOver):
-                for _ in ticks(_KEYS_SECONDS):
-                    if not self._terminal.vote(state, self._in_turn):
+                for _ in ticks(_MOMENT_SECONDS):
+                    if self._terminal.vote(state, self._in_turn, self._confirmed):
                         break
+
+    def _confirmed(self) -> bool:
+        """A terminal may train on weights that are not confirmed, but it tells nobody what they gave."""
+        try:
+            confirmed, self._withheld = self._replica.confirm(patiently=True), None
+        except CannotTell as finding:
+            self._withheld = finding
+            raise _RoundOver from finding
+        return confirmed
 
     def _in_turn(self, done: float) -> None:
         """Show a long turn's progress, and abandon the turn once its round has closed without it."""

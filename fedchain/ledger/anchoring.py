@@ -9,7 +9,7 @@ from typing import Self
 from fedchain.errors import FedchainError, Unavailable
 from fedchain.ledger.registry import Registry
 from fedchain.ledger.sender import NotApplied, Sender
-from fedchain.ledger.standing import Stage, Standing
+from fedchain.ledger.standing import Closed, Stage, Standing
 from fedchain.protocol.checks import Broken, Check
 from fedchain.protocol.manifest import Manifest
 from fedchain.protocol.replay import Anchor
@@ -103,6 +103,8 @@ class Anchoring(Client):
         run, standing = self._run, self._registry.standing(self._run.id)
         if standing.stage is Stage.REVOKED:
             raise Broken(Check.REVOCATION, "the run was revoked", remedy="Open a new run.")
+        if standing.stage is Stage.CLOSED:
+            raise Closed
         if standing.stage is not Stage.UNKNOWN and self._heads[standing.rounds :][:1] != [standing.head]:
             raise Broken(
                 Check.ANCHORS,

@@ -1,6 +1,7 @@
 """A connection to a node, with one error for "no answer" and one for "no"."""
 
 import time
+from bisect import bisect_left
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from functools import cached_property
@@ -37,7 +38,7 @@ class Chain:
     def __init__(self, node: Node, embedded_file: Path) -> None:
         self.node = node
         self.embedded = node.rpc == EMBEDDED
-        self._contracts: dict[str, Contract] = {}
+        self._contracts: dict[tuple[str, int], Contract] = {}
         provider: BaseProvider
         if self.embedded:
             from fedchain.ledger.embedded import EmbeddedProvider
@@ -70,10 +71,10 @@ class Chain:
         return self.id in DEVELOPMENT_CHAIN_IDS
 
     def contract(self, address: str, abi: Any) -> Contract:
-        """web3 builds classes for each function of the ABI, so one contract object is kept for each address."""
-        if address not in self._contracts:
-            self._contracts[address] = self._w3.eth.contract(Web3.to_checksum_address(address), abi=abi)
-        return self._contracts[address]
+        """web3 builds classes for each function of the ABI, so one contract object is kept for each address and ABI."""
+        if (key := (address, id(abi))) not in self._contracts:
+            self._contracts[key] = self._w3.eth.contract(Web3.to_checksum_address(address), abi=abi)
+        return self._contracts[key]
 
     def latest_block(self) -> int:
         with self.asking() as w3:
@@ -93,6 +94,18 @@ class Chain:
                         raise  # A proof-of-stake chain has the tag, so this is a passing fault of the node.
             depth = DEFAULT_CONFIRMATIONS
         return self.latest_block() - depth
+
+    def first_block_from(self, time: int) -> int:
+        """The first block of at least this time, or one past the latest."""
+
+        def time_of(block: int) -> int:
+            with self.asking() as w3:
+                return w3.eth.get_block(block)["timestamp"]
+
+        latest, back = self.latest_block(), 1
+        while back <= latest and time_of(latest - back) >= time:  # From the head, as a node may have pruned old blocks.
+            back *= 4
+        return bisect_left(range(latest + 1), time, max(latest - back, 0), key=time_of)
 
     def balance(self, address: str) -> int:
         with self.asking() as w3:

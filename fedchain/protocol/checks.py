@@ -34,6 +34,9 @@ class Check(StrEnum):
     FINAL = "final"
     WEIGHTS = "weights"
     DISPUTES = "disputes"
+    TALLY = "tally"
+    INSPECTION = "inspection"
+    LINEAGE = "lineage"
 
     @property
     def number(self) -> int:

@@ -10,8 +10,10 @@ from msgspec import Meta
 Hash = Annotated[str, Meta(pattern=r"\A0x[0-9a-f]{64}\Z")]
 Address = Annotated[str, Meta(pattern=r"\A0x[0-9a-f]{40}\Z")]
 Uint32 = Annotated[int, Meta(ge=0, lt=2**32)]
+Bytes = Annotated[str, Meta(pattern=r"\A0x(?:[0-9a-f]{2})*\Z")]
 
 ZERO_HASH = "0x" + "00" * 32
+ZERO_ADDRESS = "0x" + "00" * 20
 T = TypeVar("T")
 
 

@@ -3,7 +3,7 @@
 import unicodedata
 from bisect import bisect_right
 from collections.abc import Iterator
-from itertools import pairwise
+from itertools import pairwise, repeat
 from typing import Annotated, Literal
 
 from msgspec import Meta
@@ -11,9 +11,10 @@ from msgspec import Meta
 from fedchain.protocol import limits
 from fedchain.protocol.encoding import Address, Document, Hash, Malformed, decode, sha256
 from fedchain.protocol.votes import LARGEST_GROUP, SMALLEST_MASKED_GROUP
-from fedchain.protocol.weights import HIGHEST, Tensor
+from fedchain.protocol.weights import HIGHEST, UNIT_SCALE, Tensor, spans
 
-FORMAT = 1
+FORMAT = 2
+"""Of new runs. Those of format 1 are read and checked, but take no new rounds."""
 MANIFEST_FILE = "manifest.json"
 WEIGHTS_FILE = "weights.safetensors"
 RUN_PATTERN = r"\A[1-9][0-9]{0,15}:0x[0-9a-f]{40}:0x[0-9a-f]{64}\Z"
@@ -60,7 +61,7 @@ class Knot(Document, frozen=True):
     value: Annotated[int, Meta(ge=0, le=HIGHEST)]
 
 
-class Manifest(Document, frozen=True, kw_only=True):
+class Manifest(Document, frozen=True, kw_only=True, omit_defaults=True):
     format: int
     chain: Annotated[int, Meta(ge=1, lt=2**53)]
     registry: Address
@@ -81,6 +82,8 @@ class Manifest(Document, frozen=True, kw_only=True):
     votes: VoteMode
     seed: Annotated[int, Meta(ge=0, lt=2**53)]
     schedule: Annotated[tuple[Knot, ...], Meta(min_length=2)]
+    scales: tuple[Positive, ...] = ()
+    """Each tensor's step, in 65,536ths of the round's. Format 1 has none."""
 
     deadline: Positive
     """Seconds for which a round waits for votes."""
@@ -105,6 +108,11 @@ class Manifest(Document, frozen=True, kw_only=True):
         a, b = self.schedule[after - 1], self.schedule[after]
         return (a.value * (b.update - update) + b.value * (update - a.update)) // (b.update - a.update)
 
+    def steps(self, step: int) -> Iterator[tuple[slice, int]]:
+        """Where each tensor lies, and its own step in a round that has this one."""
+        for (_, span), scale in zip(spans(self.tensors), self.scales or repeat(UNIT_SCALE), strict=False):
+            yield span, max(1, min(step * scale // UNIT_SCALE, HIGHEST))
+
 
 def decode_manifest(data: bytes) -> Manifest:
     if len(data) > limits.MANIFEST_BYTES:
@@ -118,7 +126,8 @@ def decode_manifest(data: bytes) -> Manifest:
 
 def _rules(m: Manifest) -> Iterator[tuple[str, bool]]:
     """What a manifest must satisfy beyond the types of its fields."""
-    yield f"its format must be {FORMAT}; a newer one needs a newer fedchain", m.format == FORMAT
+    yield f"its format must be 1 to {FORMAT}; a newer one needs a newer fedchain", 1 <= m.format <= FORMAT
+    yield "format 2 has a scale for each tensor, and format 1 none", len(m.scales) == len(m.tensors) * (m.format > 1)
     yield "the groups must hold every terminal", sum(m.groups) == len(m.terminals)
     yield (
         f"masked votes need groups of at least {SMALLEST_MASKED_GROUP}",

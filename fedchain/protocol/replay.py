@@ -1,20 +1,18 @@
 """One round of a run, recomputed: the function that coordinator, terminal and auditor share."""
 
-from collections.abc import Callable
+from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import partial
 
-from fedchain.protocol.checks import Broken, CannotTell, Check
+from fedchain.protocol.blame import Halted, spoilt
+from fedchain.protocol.checks import Broken, Check
 from fedchain.protocol.draw import Rotation, first_draw, next_draw
-from fedchain.protocol.encoding import keccak, to_hex, words
+from fedchain.protocol.encoding import ZERO_HASH, keccak, to_hex, words
 from fedchain.protocol.messages import Record, digest
 from fedchain.protocol.run import COORDINATOR, Run
-from fedchain.protocol.tally import Count, VoteFile, check_vote, count_partners
+from fedchain.protocol.tally import Count, FetchVote, ballots_of, check_tally, recount
 from fedchain.protocol.votes import Tally, Votes
 from fedchain.protocol.weights import Weights, model_hash, take_step
-
-FetchVote = Callable[[int, int], bytes | None]
-"""Gives the vote file of a round and terminal, or None."""
 
 
 @dataclass(frozen=True)
@@ -50,12 +48,16 @@ class State:
     model: str
     rotation: Rotation
     """The draw of the next round."""
+    key_rounds: tuple[int, ...]
+    """For each group, the round of the keys with which it masks, or 0 before its first turn."""
     weights: Weights
 
 
 def start(run: Run, genesis: Weights) -> State:
     """The state before round 1. The caller has checked `genesis` against the manifest."""
-    return State(0, 0, 0, run.id, run.id, run.manifest.genesis, first_draw(run.manifest), genesis)
+    rotation = first_draw(run.manifest)
+    key_rounds = _key_rounds(run, (0,) * len(run.groups), rotation, 1)
+    return State(0, 0, 0, run.id, run.id, run.manifest.genesis, rotation, key_rounds, genesis)
 
 
 def finished(run: Run, state: State) -> bool:
@@ -65,6 +67,11 @@ def finished(run: Run, state: State) -> bool:
 def drawn(run: Run, state: State) -> list[int]:
     """The terminals of the next round, ascending."""
     return [terminal for group in state.rotation.cohort for terminal in run.groups[group]]
+
+
+def cohort_keys(state: State) -> dict[int, int]:
+    """The groups of the next round, each with its key round."""
+    return {group: state.key_rounds[group] for group in state.rotation.cohort}
 
 
 def claims_next(state: State, record: Record) -> bool:
@@ -78,14 +85,14 @@ def advance(run: Run, state: State, count: Count) -> tuple[Record, State]:
     step, weights, model = 0, state.weights, state.model
     if voters:
         step = max(1, run.manifest.scheduled(state.updates) // len(voters))
-        weights = take_step(state.weights, step, count.tally)
+        weights = take_step(state.weights, run.manifest.steps(step), count.tally)
         model = model_hash(run.manifest.tensors, weights)
 
-    record = Record(
-        run.id, state.round + 1, state.record, voters, tuple(map(count.hashes.__getitem__, voters)), step, model
-    )
+    hashes, tally = tuple(map(count.hashes.__getitem__, voters)), count.hash if run.format > 1 else None
+    record = Record(run.id, state.round + 1, state.record, voters, hashes, step, model, tally)
     anchor = Anchor.of(run, record)
     failed = {run.group_of[terminal] for terminal in set(drawn(run, state)).difference(voters)}
+    rotation = next_draw(run.manifest, state.rotation, failed)
     return record, State(
         round=record.round,
         updates=state.updates + bool(voters),
@@ -93,15 +100,23 @@ def advance(run: Run, state: State, count: Count) -> tuple[Record, State]:
         record=anchor.record,
         head=anchor.head_after(state.head),
         model=model,
-        rotation=next_draw(run.manifest, state.rotation, failed),
+        rotation=rotation,
+        key_rounds=_key_rounds(run, state.key_rounds, rotation, record.round + 1),
         weights=weights,
     )
 
 
-def replay(run: Run, state: State, record: Record, votes: FetchVote | Votes | Tally) -> State:
-    """Check a record that the coordinator signed, and return the state after it.
+def halt(run: Run, state: State, hashes: Mapping[int, str]) -> Record:
+    """What the coordinator signs in place of the next record, given the vote hashes of a spoilt group."""
+    return Record(
+        run.id, state.round + 1, state.record, tuple(hashes), tuple(hashes.values()), 0, state.model, ZERO_HASH
+    )
 
-    `votes` fetches each vote. Given a tally instead, this takes the coordinator's word for their sum.
+
+def replay(run: Run, state: State, record: Record, votes: FetchVote | Votes | Tally) -> tuple[State, Count]:
+    """Check a record that the coordinator signed, and return the state after it. A halt raises `Halted`.
+
+    `votes` fetches each vote. Given a tally instead, this leaves it to the receipts to show that it is their sum.
     """
     broken = partial(Broken, round=state.round + 1, party=COORDINATOR)
 
@@ -122,37 +137,29 @@ def replay(run: Run, state: State, record: Record, votes: FetchVote | Votes | Ta
     partners = list(dict.fromkeys(map(run.partners, voters)))
     require(Check.WHOLE_GROUPS, "part of a group is counted", [t for group in partners for t in group], voters)
 
-    count = Count(run.parameters)
+    hashes = dict(zip(voters, record.votes, strict=True))
     if callable(votes):
-        _count_votes(run, record, partners, votes, count)
+        ballots = ballots_of(run, record, votes)
+        if run.masked and len(partners) == 1 and record == halt(run, state, hashes):
+            ((group, own),) = ballots
+            if case := spoilt(run, record, state.key_rounds[run.group_of[group[0]]], own):
+                raise Halted(case)
+            ballots = iter([(group, own)])
+        count = recount(run, record, ballots)
     else:
-        count.add(zip(voters, record.votes, strict=True), votes)
+        count = Count(run.parameters)
+        count.add(hashes.items(), votes)
     expected, after = advance(run, state, count)
     require(Check.STEP, "the step is not the scheduled one", expected.step, record.step)
     require(Check.MODEL_HASH, "the votes lead to another model", expected.model, record.model)
-    return after
+    check_tally(record, count)
+    return after, count
 
 
-def _count_votes(run: Run, record: Record, partners: list[range], fetch: FetchVote, count: Count) -> None:
-    """A missing vote is reported last, so that withholding one cannot hide a bad one in the same round."""
-    committed = dict(zip(record.voters, record.votes, strict=True))
-    missing = None
-    for voters in partners:
-        ballots = {}
-        for terminal in voters:
-            data = fetch(record.round, terminal)
-            file = None if data is None else VoteFile(data)
-            if file and file.hash == committed[terminal]:
-                ballots[terminal] = check_vote(run, record.round, record.parent, terminal, file)
-            elif missing is None:
-                missing = CannotTell(
-                    Check.VOTE_FILE,
-                    "the store lacks the vote that the record names",
-                    round=record.round,
-                    party=run.name(terminal),
-                    expected=committed[terminal],
-                    found=file.hash if file else "no file",
-                )
-        count_partners(run, record.round, voters, ballots, count)
-    if missing:
-        raise missing
+def _key_rounds(run: Run, before: tuple[int, ...], rotation: Rotation, round: int) -> tuple[int, ...]:
+    """A group keeps its keys until it fails a turn, which a member that has lost its secrets makes it do."""
+    after = list(before)
+    for group in rotation.cohort:
+        if run.format == 1 or not before[group] or rotation.penalty[group]:
+            after[group] = round
+    return tuple(after)

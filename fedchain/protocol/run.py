@@ -7,7 +7,7 @@ from itertools import accumulate, pairwise
 
 from fedchain.errors import InputError
 from fedchain.protocol import merkle
-from fedchain.protocol.encoding import ZERO_HASH, keccak, sha256, to_hex, words
+from fedchain.protocol.encoding import ZERO_ADDRESS, ZERO_HASH, keccak, sha256, to_hex, words
 from fedchain.protocol.manifest import RUN_PATTERN, Manifest, decode_manifest
 
 COORDINATOR = "coordinator"
@@ -54,13 +54,20 @@ class Terms:
 
     manifest: str
     genesis: str
-    parent: str
+    parent: RunRef | None
     parties: str
     threshold: int
     witnesses: tuple[str, ...]
 
-    def hash(self) -> bytes:
-        fixed = words(self.manifest, self.genesis, self.parent, self.parties, self.threshold)
+    @property
+    def parent_fields(self) -> tuple[str, int, str]:
+        return (
+            (self.parent.id, self.parent.chain, self.parent.registry) if self.parent else (ZERO_HASH, 0, ZERO_ADDRESS)
+        )
+
+    def hash(self, format: int) -> bytes:
+        parent = self.parent_fields[:1] if format == 1 else self.parent_fields
+        fixed = words(self.manifest, self.genesis, *parent, self.parties, self.threshold)
         return keccak(fixed + keccak(words(*self.witnesses)))
 
 
@@ -71,7 +78,7 @@ class Run:
         self.data = data
         self.manifest: Manifest = decode_manifest(data)
         m = self.manifest
-        self.parameters = m.parameters
+        self.format, self.parameters = m.format, m.parameters
         self.groups = tuple(range(a, b) for a, b in pairwise(accumulate(m.groups, initial=0)))
         self.group_of = tuple(index for index, group in enumerate(self.groups) for _ in group)
         self.names = {party.address: party.name for party in (*m.terminals, *m.witnesses)}
@@ -79,22 +86,17 @@ class Run:
         self.terms = Terms(
             manifest=sha256(data),
             genesis=m.genesis,
-            parent=RunRef.parse(m.parent.run).id if m.parent else ZERO_HASH,
+            parent=RunRef.parse(m.parent.run) if m.parent else None,
             parties=merkle.root(self.names),
             threshold=m.threshold,
             witnesses=tuple(witness.address for witness in m.witnesses),
         )
-        self.id = to_hex(keccak(words(m.chain, m.registry, m.coordinator) + self.terms.hash()))
+        self.id = to_hex(keccak(words(m.chain, m.registry, m.coordinator) + self.terms.hash(m.format)))
         self.ref = RunRef(m.chain, m.registry, self.id)
 
     @property
     def masked(self) -> bool:
         return self.manifest.votes == "masked"
-
-    @property
-    def publishes_tallies(self) -> bool:
-        """Whether some terminal is no witness, and so may follow tallies instead of votes."""
-        return len(self.names) > len(self.manifest.witnesses) and not self.manifest.simulated
 
     def name(self, terminal: int) -> str:
         return self.manifest.terminals[terminal].name

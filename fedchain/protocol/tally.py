@@ -1,15 +1,19 @@
 """From vote files to their sum: the checks that the coordinator and every replay make alike."""
 
-from collections.abc import Iterable, Mapping
-from functools import partial
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from functools import cached_property, partial
 
 import numpy as np
 
 from fedchain.protocol import limits, votes
-from fedchain.protocol.checks import Broken, Check
+from fedchain.protocol.checks import Broken, CannotTell, Check
 from fedchain.protocol.encoding import ZERO_HASH, Malformed, from_hex, sha256
-from fedchain.protocol.messages import Vote, parse
+from fedchain.protocol.messages import Record, Vote, parse
 from fedchain.protocol.run import COORDINATOR, Run
+
+
+def vote_hash(line: bytes, payload_hash: str) -> str:
+    return sha256(line + from_hex(payload_hash))
 
 
 class VoteFile:
@@ -20,11 +24,13 @@ class VoteFile:
         self.line = data[:end]
         self.payload = memoryview(data)[end:]
         self.payload_hash = sha256(self.payload)
-        self.hash = sha256(self.line + from_hex(self.payload_hash))
+        self.hash = vote_hash(self.line, self.payload_hash)
         """The vote hash, to which a record commits."""
 
 
 Ballot = tuple[Vote, VoteFile]
+FetchVote = Callable[[int, int], bytes | None]
+"""Gives the vote file of a round and terminal, or None."""
 
 
 class Count:
@@ -38,6 +44,15 @@ class Count:
     def add(self, hashes: Iterable[tuple[int, str]], total: votes.Votes | votes.Tally) -> None:
         self.hashes.update(hashes)
         self.tally += total
+
+    @cached_property
+    def packed(self) -> bytes:
+        """The packed tally, once every vote has been added."""
+        return votes.pack_tally(self.tally, len(self.hashes))
+
+    @property
+    def hash(self) -> str:
+        return sha256(self.packed) if self.hashes else ZERO_HASH
 
 
 def payload_size(run: Run, terminal: int) -> int:
@@ -77,7 +92,9 @@ def check_vote(run: Run, round: int, parent: str, terminal: int, file: VoteFile)
 
 def count_partners(run: Run, round: int, partners: range, ballots: Mapping[int, Ballot], count: Count) -> None:
     """Add the votes of a masked group, or one open vote, to `count`. With any ballot missing, only check the rest."""
-    broken = partial(Broken, round=round, party=", ".join(map(run.name, partners)))
+    # A spoilt group has honest members too. It is the coordinator's fault to count it, instead of halting.
+    party = COORDINATOR if run.masked and run.format > 1 else ", ".join(map(run.name, partners))
+    broken = partial(Broken, round=round, party=party)
     present = [ballots[terminal] for terminal in partners if terminal in ballots]
     for vote, _ in present:
         if vote.keys != (keys := present[0][0].keys if run.masked else ZERO_HASH):
@@ -94,3 +111,44 @@ def count_partners(run: Run, round: int, partners: range, ballots: Mapping[int, 
         check, what = (Check.GROUP_SUM, "group's sum") if run.masked else (Check.VOTE_PAYLOAD, "open vote")
         raise broken(check, f"the {what} is illegal: {error}") from error
     count.add(zip(partners, (file.hash for _, file in present), strict=True), total)
+
+
+def ballots_of(run: Run, record: Record, fetch: FetchVote) -> Iterator[tuple[range, dict[int, Ballot]]]:
+    """The votes that a record names, for one set of partners at a time.
+
+    A missing vote is reported last, so that withholding one cannot hide a bad one in the same round.
+    """
+    committed = dict(zip(record.voters, record.votes, strict=True))
+    missing = None
+    for partners in dict.fromkeys(map(run.partners, record.voters)):
+        ballots = {}
+        for terminal in partners:
+            data = fetch(record.round, terminal)
+            file = None if data is None else VoteFile(data)
+            if file and file.hash == committed[terminal]:
+                ballots[terminal] = check_vote(run, record.round, record.parent, terminal, file)
+            elif missing is None:
+                missing = CannotTell(
+                    Check.VOTE_FILE,
+                    "the store lacks the vote that the record names",
+                    round=record.round,
+                    party=run.name(terminal),
+                    expected=committed[terminal],
+                    found=file.hash if file else "no file",
+                )
+        yield partners, ballots
+    if missing:
+        raise missing
+
+
+def recount(run: Run, record: Record, ballots: Iterable[tuple[range, Mapping[int, Ballot]]]) -> Count:
+    count = Count(run.parameters)
+    for partners, own in ballots:
+        count_partners(run, record.round, partners, own, count)
+    return count
+
+
+def check_tally(record: Record, count: Count) -> None:
+    if record.tally not in (None, count.hash):
+        problem, round = "the votes add up to another tally", record.round
+        raise Broken(Check.TALLY, problem, round=round, party=COORDINATOR, expected=count.hash, found=record.tally)

@@ -1,7 +1,6 @@
 """The payloads of votes: open ones compressed, masked ones packed so that they add up byte by byte."""
 
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 import zstandard
@@ -28,36 +27,54 @@ _ZSTD = zstandard.ZstdCompressionParameters(
 )
 
 
+class Illegal(Malformed):
+    """Values that legal votes cannot add up to. `offset` is that of the first place that has one."""
+
+    def __init__(self, problem: str, offset: int) -> None:
+        super().__init__(problem)
+        self.offset = offset
+
+
 def open_size(parameters: int) -> int:
     """The most bytes that an open payload may have."""
     return parameters // 4 + parameters // 512 + 128
 
 
-def encode_open(vote: Votes) -> bytes:
+def pack_open(vote: Votes) -> bytes:
+    """Four values to a byte."""
     quads = _padded(vote, 4).view("<u4") & 0x03030303
     # The product lines the four 2-bit fields up in its top byte.
-    packed = (quads * np.uint32(0x01041040) >> 24).astype(np.uint8)
-    return zstandard.ZstdCompressor(compression_params=_ZSTD).compress(packed.data)
+    return bytes((quads * np.uint32(0x01041040) >> 24).astype(np.uint8).data)
+
+
+def unpack_open(packed: bytes | memoryview, parameters: int) -> Votes:
+    return _checked(_UNPACKED.take(np.frombuffer(packed, np.uint8)).view(np.int8), parameters, 1)
+
+
+def encode_open(vote: Votes) -> bytes:
+    return compressed(pack_open(vote))
 
 
 def decode_open(payload: bytes | memoryview, parameters: int) -> Votes:
     if len(payload) > open_size(parameters):
         raise Malformed(f"it has more than {open_size(parameters)} bytes")
-    packed = _inflated(payload, -(-parameters // 4))
-    return _checked(_UNPACKED.take(np.frombuffer(packed, np.uint8)).view(np.int8), parameters, 1)
+    return unpack_open(_inflated(payload, -(-parameters // 4)), parameters)
 
 
-def encode_tally(tally: Votes | Tally, voters: int) -> bytes:
-    return zstandard.ZstdCompressor(compression_params=_ZSTD).compress(tally.astype(_tally_type(voters)).data)
+def pack_tally(tally: Votes | Tally, voters: int) -> bytes:
+    """What a record's `tally` is the hash of."""
+    return (tally.astype("<i2") if voters > LARGEST_GROUP else pack(tally.astype(np.int8), voters)).tobytes()
 
 
-def decode_tally(data: bytes, parameters: int, voters: int) -> Votes | Tally:
-    kind = _tally_type(voters)
-    return _checked(np.frombuffer(_inflated(data, parameters * kind.itemsize), kind), parameters, voters)
+def decode_tally(frame: bytes, parameters: int, voters: int) -> Votes | Tally:
+    if voters > LARGEST_GROUP:
+        return _checked(np.frombuffer(_inflated(frame, 2 * parameters), "<i2"), parameters, voters)
+    packed = np.frombuffer(_inflated(frame, masked_size(parameters, voters)), np.uint8)
+    return _checked(unpack(packed, voters), parameters, voters)
 
 
-def _tally_type(voters: int) -> np.dtype[Any]:
-    return np.dtype("i1" if voters <= 127 else "<i2")
+def compressed(packed: bytes) -> bytes:
+    return zstandard.ZstdCompressor(compression_params=_ZSTD).compress(packed)
 
 
 def _inflated(frame: bytes | memoryview, size: int) -> bytes:
@@ -82,17 +99,22 @@ def pack(vote: Votes, group_size: int) -> NDArray[np.uint8]:
     return packed
 
 
+def unpack(packed: NDArray[np.uint8], group_size: int) -> Votes:
+    """The values of a packed vote or sum, with any padding, and whether or not they are legal."""
+    if group_size > LARGEST_NIBBLE_GROUP:
+        return packed.view(np.int8)
+    shifted = packed + np.uint8(0x77)  # With 7 added to each half, a legal sum has no borrow between them.
+    values = np.concatenate((shifted & 15, shifted >> 4))
+    values -= np.uint8(7)
+    return values.view(np.int8)
+
+
 def sum_masked(payloads: Sequence[bytes | memoryview], parameters: int) -> Votes:
     """The sum of a whole group's votes, in which the masks cancel. Each payload has `masked_size` bytes."""
     total = np.frombuffer(payloads[0], np.uint8).copy()
     for payload in payloads[1:]:
         total += np.frombuffer(payload, np.uint8)
-    if len(payloads) <= LARGEST_NIBBLE_GROUP:
-        # With 7 added to each half, a legal sum has no borrow between them.
-        total += np.uint8(0x77)
-        total = np.concatenate((total & 15, total >> 4))
-        total -= np.uint8(7)
-    return _checked(total.view(np.int8), parameters, len(payloads))
+    return _checked(unpack(total, len(payloads)), parameters, len(payloads))
 
 
 def _padded(vote: Votes, multiple: int) -> Votes:
@@ -100,9 +122,11 @@ def _padded(vote: Votes, multiple: int) -> Votes:
 
 
 def _checked(values: Votes, parameters: int, voters: int) -> Votes:
-    if values[parameters:].any():
-        raise Malformed("its padding is not zero")
-    if values.min() < -voters or values.max() > voters:
-        at = np.flatnonzero((values < -voters) | (values > voters))[0]
-        raise Malformed(f"parameter {at} has the value {values[at]}, outside -{voters} to {voters}")
+    if values.min() < -voters or values.max() > voters or values[parameters:].any():
+        illegal = (values < -voters) | (values > voters)
+        illegal[parameters:] = values[parameters:] != 0
+        at = np.flatnonzero(illegal)
+        problem = f"parameter {at[0]} has the value {values[at[0]]}, outside -{voters} to {voters}"
+        offset = int((at % -(-parameters // 2)).min())
+        raise Illegal(problem if at[0] < parameters else "its padding is not zero", offset)
     return values[:parameters]

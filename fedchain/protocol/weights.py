@@ -3,7 +3,7 @@
 import hashlib
 import math
 import struct
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Annotated
 
 import msgspec
@@ -16,6 +16,8 @@ from fedchain.protocol.encoding import Document, Malformed, Uint32, encode
 FRACTION_BITS = 20
 ONE = 1 << FRACTION_BITS
 LOWEST, HIGHEST = -(2**31), 2**31 - 1
+UNIT_SCALE = 1 << 16
+"""The scale of a tensor whose step is the round's."""
 
 Weights = NDArray[np.int32]
 """All tensors in layout order, each row-major, in one flat array. A value w stands for w / ONE."""
@@ -62,14 +64,17 @@ def model_hash(layout: Layout, weights: Weights) -> str:
     return "0x" + digest.hexdigest()
 
 
-def take_step(weights: Weights, step: int, tally: NDArray[np.int8] | NDArray[np.int16]) -> Weights:
-    """`weights - step * tally`, with the product in 64 bits and the result saturated to 32."""
+def take_step(
+    weights: Weights, steps: Iterable[tuple[slice, int]], tally: NDArray[np.int8] | NDArray[np.int16]
+) -> Weights:
+    """`weights - step * tally` in each span, with the product in 64 bits and the result saturated to 32."""
     moved = np.empty_like(weights)
-    for start in range(0, weights.size, _BLOCK):
-        block = slice(start, start + _BLOCK)
-        wide = np.multiply(tally[block], -step, dtype=np.int64)
-        wide += weights[block]
-        moved[block] = wide.clip(LOWEST, HIGHEST, out=wide)
+    for span, step in steps:
+        for start in range(span.start, span.stop, _BLOCK):
+            block = slice(start, min(start + _BLOCK, span.stop))
+            wide = np.multiply(tally[block], -step, dtype=np.int64)
+            wide += weights[block]
+            moved[block] = wide.clip(LOWEST, HIGHEST, out=wide)
     return moved
 
 

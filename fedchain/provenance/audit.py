@@ -1,23 +1,28 @@
 """Does every round in this store hold from genesis, and agree with the chain?"""
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Iterator
 from contextlib import suppress
-from dataclasses import asdict, dataclass, field
-from itertools import islice
+from dataclasses import dataclass, field
 from typing import Any
 
+from msgspec import to_builtins
+
 from fedchain.context import Context
-from fedchain.errors import InputError, Unavailable
-from fedchain.ledger.standing import Stage
+from fedchain.errors import InputError
+from fedchain.ledger.standing import Filed
 from fedchain.progress import Status
 from fedchain.protocol.checks import Broken, CannotTell, Check, Finding, Verdict
-from fedchain.protocol.evidence import proven_records
-from fedchain.protocol.messages import Dispute
-from fedchain.protocol.replay import Anchor, State, finished
-from fedchain.protocol.run import COORDINATOR, Run, RunRef
+from fedchain.protocol.inspection import Inspection, Outcome
+from fedchain.protocol.logs import Logs
+from fedchain.protocol.messages import Reason, slot
+from fedchain.protocol.replay import State, finished
+from fedchain.protocol.run import Run, RunRef
 from fedchain.provenance.checklist import Checklist, Judgement, caveats, first_finding
-from fedchain.provenance.rounds import replay_store
-from fedchain.provenance.settlement import check_disputes, convict, known_disputes
+from fedchain.provenance.lineage import OutOfReach, ancestors, broken_ancestor, check_lineage
+from fedchain.provenance.one_history import check_anchors, check_fork, check_length, shown_records
+from fedchain.provenance.replayed import Replayed, judge_inspection, replay_into
+from fedchain.provenance.settlement import Audited, check_disputes, convict, ended_disputes, known_disputes
+from fedchain.provenance.transcripts import new_entries, require_passed
 from fedchain.provenance.turns import Participation, Round, Rounds, Turns
 from fedchain.provenance.verdicts import Snapshot, check_final, check_trust, check_unrevoked, take_snapshot
 from fedchain.storage.home import Home
@@ -25,24 +30,30 @@ from fedchain.storage.run_store import RunStore, run_ids
 from fedchain.storage.store import Store
 
 CHECKS = tuple(check for check in Check if check is not Check.WEIGHTS)
-ROUND_CHECKS = CHECKS[CHECKS.index(Check.RECORD) : CHECKS.index(Check.MODEL_HASH) + 1]
+ROUND_CHECKS = (*CHECKS[CHECKS.index(Check.RECORD) : CHECKS.index(Check.MODEL_HASH) + 1], Check.TALLY)
 UNFINISHED = (Check.LENGTH, Check.FINAL, Check.GROUP_KEYS)
 """What may fail to tell in a run whose rounds are sound so far. No sum depends on withheld keys."""
-
-_Shown = list[tuple[str, int, str]]
-"""Records that the coordinator provably signed: to whom it showed each, and its round and hash."""
+_FORMAT_2 = (Check.TALLY, Check.INSPECTION)
 
 
 @dataclass(frozen=True)
-class Replayed:
-    """What the audit of a trusted run read and recomputed."""
+class Inspected:
+    places: int
+    challengers: int
+    silent: list[str]
+    """Voters that did not answer at every place. Each one lets a sum be off by one unnoticed."""
 
-    store: RunStore
-    snapshot: Snapshot | None
-    state: State | None
-    """After the last round that held."""
-    anchored: State | None
-    """After as many rounds as the chain holds."""
+    @classmethod
+    def of(cls, run: Run, outcome: Outcome) -> "Inspected":
+        return cls(outcome.places, len(outcome.challengers), list(map(run.name, outcome.silent)))
+
+
+@dataclass(frozen=True)
+class AuditedAncestor:
+    run: str
+    replayed: bool
+    """Whether all its rounds were found, and hold."""
+    remark: str | None
 
 
 @dataclass(frozen=True)
@@ -57,6 +68,9 @@ class Audit(Judgement):
     turns: list[Turns] = field(default_factory=list)
     unsubmitted_disputes: list[str] = field(default_factory=list)
     """Parties whose signed dispute is in the store, but not on the chain."""
+    inspection: Inspected | None = None
+    ancestors: list[AuditedAncestor] = field(default_factory=list)
+    """Nearest first."""
 
     def require_all_but(self, *excused: Check) -> Replayed:
         """Raise, unless every check holds or is an `excused` one that could not tell."""
@@ -67,7 +81,8 @@ class Audit(Judgement):
 
     def to_json(self) -> dict[str, Any]:
         value = {name: part for name, part in super().to_json().items() if name not in ("findings", "replayed")}
-        return value | {"void_rounds": asdict(self.void_rounds), "turns": list(map(asdict, self.turns))}
+        parts = ("void_rounds", "turns", "inspection", "ancestors")
+        return value | {name: to_builtins(value[name]) for name in parts}
 
 
 def audit(
@@ -76,6 +91,8 @@ def audit(
     named: RunRef | None = None,
     accept: Iterable[str] = (),
     on_round: Callable[[Round], None] = lambda _: None,
+    *,
+    replay_ancestors: bool = True,
 ) -> Audit:
     """The checks of docs/protocol.md, in its order."""
     checklist, home, store = Checklist(CHECKS), context.home, None
@@ -84,6 +101,7 @@ def audit(
     if store is None:
         return Audit(checklist.finding(), checklist.results, None, None, (), checklist.findings)
     run, claimed = store.run, str(store.run.ref)
+    checklist.leave_out(_FORMAT_2 if run.format == 1 else ())
     with checklist.checking(Check.TRUST):
         check_trust(home, run.ref, named)
     if not checklist.passed(Check.TRUST):
@@ -91,62 +109,80 @@ def audit(
 
     # The chain and its registry are checked out of turn, so that a live run's store is never behind what they say.
     snapshot = take_snapshot(checklist, context, run)
-    disputes, in_store = known_disputes(home, run, snapshot.disputes if snapshot else {}), {}
+    disputes, in_store, logs = known_disputes(home, run, snapshot.disputes if snapshot else ()), [], Logs(run)
     with checklist.checking(Check.FILES):
-        in_store = {party: signed.message for party, signed in store.statements(Dispute, run.names).items()}
+        in_store = [Filed(party, signed.message) for party, signed in store.disputes()]
+        for terminal, entry in new_entries(store, logs) if run.format > 1 else ():
+            logs.add(terminal, entry)
         store.files()
-    shown = _shown_records(home, run, disputes, in_store)
+    shown = shown_records(home, run, [*disputes, *in_store])
+    records = {round: "" for _, round, _ in shown}
+    replayed = Replayed(store, snapshot, Inspection(logs, store.vote, store.key), Participation(run), records)
 
-    state = anchored = None
-    participation, records = Participation(run), {round: "" for _, round, _ in shown}
-    anchored_rounds = snapshot.standing.rounds if snapshot else None
     with checklist.checking(Check.GENESIS):
-        state = store.genesis()
-    if state:
-        anchored, records[0] = state if anchored_rounds == 0 else None, state.record
+        replayed.state = store.genesis()
+    if replayed.state:
         with checklist.checking(*ROUND_CHECKS):
-            for state, round, withheld_keys in replay_store(store, state, anchored_rounds or 0):  # noqa: B020
-                anchored = state if state.round == anchored_rounds else anchored
-                if state.round in records:
-                    records[state.round] = state.record
-                if withheld_keys and not checklist.results[Check.GROUP_KEYS]:
-                    checklist.note(withheld_keys)
-                participation.add(round)
-                on_round(round)
-                context.progress(Status("Auditing", state.updates, run.manifest.updates))
+            for step in replay_into(replayed):
+                if step.withheld_keys and not checklist.results[Check.GROUP_KEYS]:
+                    checklist.note(step.withheld_keys)
+                on_round(step.round)
+                context.progress(Status("Auditing", step.state.updates, run.manifest.updates))
+    state, outcome, answered = replayed.state, None, list[Filed]()
+    if state:
+        if run.format > 1:
+            with checklist.checking(Check.INSPECTION):
+                outcome, answered = judge_inspection(replayed, [*disputes, *in_store])
         if snapshot:
             with checklist.checking(Check.ANCHORS):
-                _check_anchors(store, state, anchored, snapshot)
+                check_anchors(store, state, replayed.anchored, snapshot)
             with checklist.checking(Check.LENGTH):
-                _check_length(run, state, anchored, snapshot)
+                check_length(run, state, replayed.anchored, snapshot)
         with checklist.checking(Check.FORK):
-            _check_fork(shown, records, finished(run, state))
+            check_fork(shown, records, finished(run, state))
     if isinstance(finding := checklist.finding(), Broken):
         convict(home, run, finding)
+    elif convicted := home.conviction(run.id).read():
+        checklist.note(convicted.finding())
 
+    ancestry = list[AuditedAncestor]()
     if snapshot:
-        refuted = _refuted(checklist, state, disputes)
-        withheld = checklist.results[Check.VOTE_FILE] is Verdict.CANNOT_TELL
+        refuted = _refuted(checklist, state, disputes, answered if outcome and outcome.passed else ())
         with checklist.checking(Check.REVOCATION):
             check_unrevoked(snapshot)
         with checklist.checking(Check.FINAL):
             check_final(snapshot)
         with checklist.checking(Check.DISPUTES):
-            check_disputes(home, run, snapshot, accept, refuted, withheld)
+            gone = checklist.results[Check.VOTE_FILE] is Verdict.CANNOT_TELL
+            check_disputes(home, run, snapshot, accept, Audited(refuted, gone))
+        with checklist.checking(Check.LINEAGE):
+            if replay_ancestors:
+                _replay_ancestors(ancestry, objects, run, snapshot, context)
+            checklist.caveats += check_lineage(run, snapshot.registry, context)
+        checklist.caveats += ended_disputes(run, snapshot)
+    if outcome and not outcome.failure:
+        with checklist.checking(Check.INSPECTION):
+            require_passed(run, outcome)
+            if snapshot is None:
+                raise CannotTell(Check.INSPECTION, "the witnesses' transcripts cannot be compared with the chain")
 
+    unreplayed = (f"The ancestor {each.run} was not replayed: {each.remark}." for each in ancestry if not each.replayed)
+    on_chain = {(filed.party, slot(run, filed.dispute)) for filed in (snapshot.disputes if snapshot else in_store)}
     return Audit(
         checklist.finding(),
         checklist.results,
         claimed,
         state.model if state else None,
-        caveats(run),
+        (*caveats(run), *checklist.caveats, *unreplayed),
         checklist.findings,
-        Replayed(store, snapshot, state, anchored),
+        replayed,
         rounds=state.round if state else 0,
         updates=state.updates if state else 0,
-        void_rounds=participation.void_rounds,
-        turns=participation.turns,
-        unsubmitted_disputes=[run.names[party] for party in in_store if snapshot and party not in snapshot.disputes],
+        void_rounds=replayed.participation.void_rounds,
+        turns=replayed.participation.turns,
+        unsubmitted_disputes=[run.names[f.party] for f in in_store if (f.party, slot(run, f.dispute)) not in on_chain],
+        inspection=Inspected.of(run, outcome) if outcome else None,
+        ancestors=ancestry,
     )
 
 
@@ -163,63 +199,46 @@ def find_run(store: Store, home: Home, named: RunRef | None) -> str:
     return (trusted or ids)[0]
 
 
-def _shown_records(home: Home, run: Run, *disputes: Mapping[str, Dispute]) -> _Shown:
-    evidence = [(run.names.get(party, party), d.evidence) for found in disputes for party, d in found.items()]
-    if own := home.conviction(run.id).read():
-        evidence.append(("this home", own.evidence))
-    return [(party, *record) for party, pieces in evidence for record in proven_records(run, pieces)]
+def _replay_ancestors(
+    found: list[AuditedAncestor], objects: Store, run: Run, snapshot: Snapshot, context: Context
+) -> None:
+    """Each is looked for in the child's store, then where this home last saw it. A broken one convicts the child."""
+    try:
+        for link in ancestors(run, snapshot.registry, context):
+            finding: Finding | None = CannotTell(
+                Check.MANIFEST, "its files are neither in this store nor in one that this home knows"
+            )
+            for place in _stores_of(link.ref, objects, context.home):
+                audited = audit(place, context.at(link.registry.chain), link.ref, replay_ancestors=False)
+                if audited.replayed:
+                    finding = first_finding(
+                        audited.findings, (Check.LENGTH, Check.FINAL, Check.DISPUTES, Check.LINEAGE)
+                    )
+                    break
+            found.append(AuditedAncestor(str(link.ref), finding is None, finding.problem if finding else None))
+            if isinstance(finding, Broken) and finding.check is not Check.REVOCATION:
+                convict(context.home, run, broken := broken_ancestor(link.ref, finding))
+                raise broken
+    except OutOfReach as lost:
+        found.append(AuditedAncestor(lost.ancestor, False, "it is out of reach"))
 
 
-def _check_anchors(store: RunStore, state: State, anchored: State | None, snapshot: Snapshot) -> None:
-    standing = snapshot.standing
-    if standing.stage is Stage.UNKNOWN:
-        raise CannotTell(Check.ANCHORS, "the registry does not know this run", remedy="Try again once it is open.")
-    if anchored and anchored.head == standing.head:
-        return
-    # The stored head says that they differ. Only the logs, if the node still has them, can say where.
-    with suppress(Unavailable):
-        for anchor in islice(snapshot.registry.anchors(store.run.id, standing), state.round):
-            if signed := store.record(anchor.round):
-                _compare(Anchor.of(store.run, signed.message), anchor)
-    if anchored:
-        problem = "the chain holds other rounds than the store"
-        raise Broken(Check.ANCHORS, problem, party=COORDINATOR, expected=anchored.head, found=standing.head)
-    raise CannotTell(Check.ANCHORS, "replay did not reach the last anchored round")
+def _stores_of(ref: RunRef, objects: Store, home: Home) -> Iterator[Store]:
+    yield objects
+    with suppress(InputError):
+        if url := home.store_url(ref.id).read():
+            yield Store(url)
 
 
-def _compare(stored: Anchor, anchored: Anchor) -> None:
-    for name in ("model", "voters", "step", "record"):
-        if (expected := getattr(stored, name)) != (found := getattr(anchored, name)):
-            problem = f"the chain and the store differ in this round's {name}"
-            raise Broken(Check.ANCHORS, problem, round=stored.round, party=COORDINATOR, expected=expected, found=found)
-
-
-def _check_length(run: Run, state: State, anchored: State | None, snapshot: Snapshot) -> None:
-    standing, planned = snapshot.standing, run.manifest.updates
-    if finished(run, state) and standing.rounds > state.round:
-        problem, round = "the chain holds rounds after the last update", state.round + 1
-        raise Broken(Check.LENGTH, problem, round=round, party=COORDINATOR, expected=state.round, found=standing.rounds)
-    if standing.finalised_at and anchored and anchored.updates != planned:
-        problem, round = "the run was finalised before its last update", standing.rounds
-        raise Broken(Check.LENGTH, problem, round=round, party=COORDINATOR, expected=planned, found=anchored.updates)
-    if not finished(run, state):
-        problem = f"the store has {state.updates} of the run's {planned} updates"
-        raise CannotTell(Check.LENGTH, problem, remedy="Try again once the run has finished.")
-
-
-def _check_fork(shown: _Shown, replayed: Mapping[int, str], whole: bool) -> None:
-    """`replayed` has the store's record hash for each round in `shown`, or nothing if replay did not get there."""
-    unreached = {} if whole else {round: record for _, round, record in reversed(shown) if not replayed[round]}
-    for party, round, record in shown:  # Where replay did not reach, the records can still contradict each other.
-        if record != (other := replayed[round] or unreached.get(round, "none")):
-            problem = f"the coordinator signed another record of this round, and showed it to {party}"
-            raise Broken(Check.FORK, problem, round=round, party=COORDINATOR, expected=other, found=record)
-    if unreached:
-        raise CannotTell(Check.FORK, "replay did not reach a disputed record", round=min(unreached))
-
-
-def _refuted(checklist: Checklist, state: State | None, disputes: Mapping[str, Dispute]) -> set[str]:
-    """The parties whose dispute is of a record that this audit has found sound."""
-    if state is None or checklist.finding(*UNFINISHED, Check.REVOCATION, Check.DISPUTES):
-        return set()
-    return {party for party, d in disputes.items() if checklist.passed(Check.LENGTH) or d.round <= state.round}
+def _refuted(
+    checklist: Checklist, state: State | None, disputes: list[Filed], answered: Collection[Filed]
+) -> list[Filed]:
+    """The disputes of a record that this audit has found sound, and the `answered` ones of a passed inspection."""
+    if state is None or checklist.finding(
+        *UNFINISHED, Check.REVOCATION, Check.DISPUTES, Check.INSPECTION, Check.LINEAGE
+    ):
+        return []
+    reached = (f for f in disputes if checklist.passed(Check.LENGTH) or f.dispute.round <= state.round)
+    return [
+        f for f in reached if f.dispute.reason is Reason.BAD_RECORD or (f.dispute.reason.decidable and f in answered)
+    ]

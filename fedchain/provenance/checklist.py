@@ -12,6 +12,7 @@ from fedchain.protocol.run import Run
 
 SIMULATED = "This is a simulated run: one party held every key, so its witnesses are not independent."
 EMBEDDED = "The run is on the embedded chain, which is for trials: whoever holds that file can rewrite it."
+UNINSPECTED = "This run is of format 1, which has no inspection: one member could have outweighed its group unnoticed."
 
 
 class Checklist:
@@ -19,6 +20,8 @@ class Checklist:
         self.results: dict[Check, Verdict | None] = dict.fromkeys(planned)
         """None for a check that has not run to its end."""
         self._findings: list[Finding] = []
+        self.caveats: list[str] = []
+        """What the checks have come across that does not change the verdict."""
 
     @contextmanager
     def checking(self, *checks: Check) -> Iterator[None]:
@@ -30,8 +33,13 @@ class Checklist:
         except Unavailable as error:
             self.note(CannotTell(checks[0], error.cause.rstrip("."), remedy=error.remedy))
         else:
-            for check in checks:
+            for check in filter(self.results.__contains__, checks):
                 self.results[check] = self.results[check] or Verdict.HOLDS
+
+    def leave_out(self, checks: Sequence[Check]) -> None:
+        """Drop checks that do not apply to this run."""
+        for check in checks:
+            del self.results[check]
 
     def note(self, finding: Finding) -> None:
         self._findings.append(finding)
@@ -98,4 +106,9 @@ def caveats(run: Run | None) -> tuple[str, ...]:
     """What a reader should know before the verdict."""
     if run is None:
         return ()
-    return (SIMULATED,) * run.manifest.simulated + (EMBEDDED,) * (run.manifest.chain == EMBEDDED_CHAIN_ID)
+    applies = {
+        SIMULATED: run.manifest.simulated,
+        EMBEDDED: run.manifest.chain == EMBEDDED_CHAIN_ID,
+        UNINSPECTED: run.format == 1,
+    }
+    return tuple(filter(applies.__getitem__, applies))

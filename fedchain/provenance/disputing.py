@@ -8,9 +8,9 @@ from fedchain.context import Context
 from fedchain.errors import InputError, Unavailable
 from fedchain.ledger.registry import Registry
 from fedchain.ledger.sender import CannotPay, NotApplied, Sender
-from fedchain.ledger.standing import Stage, Standing
+from fedchain.ledger.standing import Filed, Stage, Standing
 from fedchain.protocol.checks import CannotTell, Check
-from fedchain.protocol.messages import Dispute, Reason, Signed
+from fedchain.protocol.messages import Dispute, Reason, Signed, slot
 from fedchain.protocol.run import Run
 from fedchain.storage.run_store import RunStore
 
@@ -38,7 +38,7 @@ def file_dispute(
     run: Run, shared: RunStore | None, registry: Registry, context: Context, address: str, signed: Signed[Dispute]
 ) -> FiledDispute:
     """Get a dispute that the home has saved into the store and onto the chain, as far as each allows."""
-    on_chain = False
+    submitted = False
     try:
         if shared:
             shared.put_statement(address, signed)
@@ -46,15 +46,22 @@ def file_dispute(
         log.warning("The dispute is not in the store: %s", error)
     try:
         submit(run, registry, context, address, signed)
-        on_chain = True
+        submitted = True
     except (Unavailable, CannotPay) as error:
         log.warning("%s", error)
-    return FiledDispute(str(run.ref), run.names[address], on_chain, context.home.statement_file(run, Dispute, address))
+    file = context.home.statement_file(run, slot(run, signed.message), address)
+    return FiledDispute(str(run.ref), run.names[address], submitted, file)
+
+
+def on_chain(run: Run, registry: Registry) -> dict[tuple[str, str], Filed]:
+    """The run's disputes in their order there, by their party's address and their `slot`."""
+    filed = registry.disputes(run.id, registry.standing(run.id).disputes)
+    return {(each.party, slot(run, each.dispute)): each for each in filed}
 
 
 def submit(run: Run, registry: Registry, context: Context, address: str, signed: Signed[Dispute]) -> None:
     def heard() -> bool:
-        return address in registry.disputes(run.id, registry.standing(run.id).disputes)
+        return (address, slot(run, signed.message)) in on_chain(run, registry)
 
     if not heard():
         require_in_time(run, registry, signed.message.reason)
@@ -70,27 +77,25 @@ def require_in_time(run: Run, registry: Registry, reason: Reason) -> None:
     if not in_time(standing, reason):
         raise InputError(
             f"The run is {standing.stage.name.lower()}, so it cannot be disputed as {reason.label}. "
-            "A final run can be disputed as bad-record, or revoked by its witnesses."
+            "A final run can be disputed as bad-record or inspection, or revoked by its witnesses."
         )
 
 
-def unsubmitted_disputes(store: RunStore, registry: Registry) -> dict[str, Signed[Dispute]]:
+def unsubmitted_disputes(store: RunStore, registry: Registry) -> list[tuple[str, Signed[Dispute]]]:
     """Disputes in the store that the registry lacks and would still take."""
-    signed = store.statements(Dispute, store.run.names)
-    if not signed:
-        return {}
-    standing = registry.standing(store.run.id)
-    on_chain = registry.disputes(store.run.id, standing.disputes)
-    return {
-        address: dispute
-        for address, dispute in signed.items()
-        if address not in on_chain and in_time(standing, dispute.message.reason)
-    }
+    if not (found := store.disputes()):
+        return []
+    standing, heard = registry.standing(store.run.id), on_chain(store.run, registry)
+    return [
+        (address, signed)
+        for address, signed in found
+        if (address, slot(store.run, signed.message)) not in heard and in_time(standing, signed.message.reason)
+    ]
 
 
 def require_disputes_heard(store: RunStore, registry: Registry) -> None:
     """A witness holds back while a dispute is off the chain, or a member without funds could be ignored."""
-    for address, signed in unsubmitted_disputes(store, registry).items():
+    for address, signed in unsubmitted_disputes(store, registry):
         raise CannotTell(
             Check.DISPUTES,
             "a signed dispute is in the store but not on the chain",
@@ -101,11 +106,11 @@ def require_disputes_heard(store: RunStore, registry: Registry) -> None:
 
 
 def submit_disputes(store: RunStore, registry: Registry, sender: Sender) -> None:
-    for address, signed in unsubmitted_disputes(store, registry).items():
+    for address, signed in unsubmitted_disputes(store, registry):
         log.warning("Submitting the dispute of %s (%s).", store.run.names[address], signed.message.reason.label)
         registry.dispute(sender, store.run, address, signed)
 
 
 def in_time(standing: Standing, reason: Reason) -> bool:
     """The registry's rule on when a dispute may come."""
-    return standing.stage is Stage.OPEN or (standing.stage is Stage.FINAL and reason is Reason.BAD_RECORD)
+    return standing.stage is Stage.OPEN or (standing.witnessed and reason.decidable)

@@ -10,9 +10,9 @@ from fedchain.errors import Unavailable
 from fedchain.ledger.registry import Registry
 from fedchain.ledger.standing import Anchored, Stage
 from fedchain.protocol.checks import CannotTell, Check, Finding
-from fedchain.protocol.manifest import Parent
 from fedchain.protocol.run import Run, RunRef
 from fedchain.provenance.checklist import caveats
+from fedchain.provenance.lineage import OutOfReach, ancestors
 from fedchain.provenance.verdicts import Snapshot
 from fedchain.storage.run_store import RunStore
 from fedchain.storage.store import Store
@@ -39,13 +39,15 @@ class DisputeSummary:
     party: str
     round: int
     reason: str
+    outcome: str
+    """Whether it is "pending", was "withdrawn" by its party, or was "answered" by the witnesses."""
 
 
 @dataclass(frozen=True)
 class Ancestor:
     run: str
-    model_hash: str
-    """The weights that its child says it took."""
+    model_hash: str | None
+    """The weights that its child took, if that is known."""
     stage: str
     confirmed: bool
     """Whether the chain has those weights as one of this run's rounds."""
@@ -78,13 +80,15 @@ class RunHistory:
 
 
 def fetch_run(ref: RunRef, registry: Registry, context: Context, store: Store | None = None) -> Run:
-    """A run's manifest from the home, the store or the chain's logs. The id proves it, whatever the source."""
+    """A run's manifest from the home, a store, or in format 1 the chain's logs. The id proves it in each case."""
     run = context.home.trusted(ref.id) or (RunStore.open(store, ref.id).run if store else None)
     if run is None and (standing := registry.standing(ref.id)).stage is not Stage.UNKNOWN:
         run = registry.logged_run(ref.id, standing)
     if run is None or run.ref != ref:
-        problem = "neither this home nor the chain's logs have that run's manifest"
-        raise CannotTell(Check.MANIFEST, problem, remedy="Check the run, or name its store with `store=`.")
+        problem = "this home does not have that run's manifest"
+        raise CannotTell(
+            Check.MANIFEST, problem, remedy="Name its store with `store=`, or give its model folder as the run."
+        )
     return run
 
 
@@ -94,6 +98,8 @@ def describe(run: Run, snapshot: Snapshot, context: Context) -> RunHistory:
     rounds = None
     with suppress(Unavailable):
         rounds = list(registry.anchors(run.id, standing)) if opened else []
+    opened_block, opening = registry.logged("Opened", run.id, standing.opened_at)
+    final_block, finalising = registry.logged("Finalised", run.id, standing.finalised_at)
     return RunHistory(
         run=str(run.ref),
         stage=standing.stage.name.lower(),
@@ -108,12 +114,15 @@ def describe(run: Run, snapshot: Snapshot, context: Context) -> RunHistory:
         threshold=manifest.threshold,
         settings=settings(run),
         model_hash=standing.model if opened else None,
-        opened_block=standing.opened_at or None,
-        opening_transaction=registry.transaction_of("Opened", run.id, standing.opened_at),
-        final_block=standing.finalised_at or None,
-        final_transaction=registry.transaction_of("Finalised", run.id, standing.finalised_at),
-        disputes=[DisputeSummary(run.names[a], d.round, d.reason.label) for a, d in snapshot.disputes.items()],
-        parents=list(islice(_ancestors(manifest.parent, registry, context), MOST_ANCESTORS)),
+        opened_block=opened_block,
+        opening_transaction=opening,
+        final_block=final_block,
+        final_transaction=finalising,
+        disputes=[
+            DisputeSummary(run.names[f.party], f.dispute.round, f.dispute.reason.label, f.outcome.name.lower())
+            for f in snapshot.disputes
+        ],
+        parents=list(islice(_ancestors(run, registry, context), MOST_ANCESTORS)),
         anchored_rounds=standing.rounds,
         rounds=rounds,
     )
@@ -131,19 +140,23 @@ def settings(run: Run) -> dict[str, object]:
     return {**run.manifest.settings, **{name: getattr(run.manifest, name) for name in fields}}
 
 
-def _ancestors(parent: Parent | None, registry: Registry, context: Context) -> Iterator[Ancestor]:
-    """The line ends at a parent whose chain or manifest is out of reach."""
-    while parent:
-        ref, stage, confirmed, older = RunRef.parse(parent.run), "out of reach", False, None
-        with suppress(Finding, Unavailable):
-            if (ref.chain, ref.registry) != (registry.chain.id, registry.address):
-                registry = Context(context.home.path).registry_of(ref)
-            standing = registry.standing(ref.id)
-            stage = standing.stage.name.lower()
-            models = (anchored.model for anchored in registry.anchors(ref.id, standing))
-            confirmed = standing.stage is not Stage.UNKNOWN and (
-                parent.model == standing.model or parent.model in models
-            )
-            older = fetch_run(ref, registry, context).manifest.parent
-        yield Ancestor(parent.run, parent.model, stage, confirmed)
-        parent = older
+def _ancestors(run: Run, registry: Registry, context: Context) -> Iterator[Ancestor]:
+    """The line ends at an ancestor that is out of reach."""
+    taken = run.manifest.parent.model if run.manifest.parent else None
+    try:
+        for link in ancestors(run, registry, context):
+            standing, stage = link.standing, link.standing.stage.name.lower()
+            if link.registry.format > 1:  # Only its last weights can be continued from.
+                taken = taken or standing.model
+                confirmed = taken == standing.model and bool(standing.signers)
+            else:
+                confirmed, models = False, (each.model for each in link.registry.anchors(link.ref.id, standing))
+                with suppress(Unavailable):
+                    confirmed = taken is not None and (taken == standing.model or taken in models)
+            yield Ancestor(str(link.ref), taken, stage, confirmed)
+            taken = None
+            with suppress(Finding, Unavailable):
+                parent = fetch_run(link.ref, link.registry, context).manifest.parent
+                taken = parent.model if parent else None
+    except OutOfReach as lost:
+        yield Ancestor(lost.ancestor, taken, "out of reach", False)

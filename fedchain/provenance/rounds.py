@@ -1,14 +1,16 @@
 """Replaying every round that a store holds, one at a time."""
 
 from collections.abc import Iterator
+from dataclasses import dataclass
 
 from fedchain.protocol import limits
 from fedchain.protocol.checks import Broken, CannotTell, Check
 from fedchain.protocol.masks import keys_hash
 from fedchain.protocol.messages import Record, Signed, Vote, parse
-from fedchain.protocol.replay import State, claims_next, drawn, finished, replay
+from fedchain.protocol.replay import State, claims_next, cohort_keys, drawn, finished, replay
 from fedchain.protocol.run import COORDINATOR
 from fedchain.protocol.tally import payload_size
+from fedchain.protocol.votes import Tally
 from fedchain.provenance.turns import Round
 from fedchain.storage.run_store import RunStore
 from fedchain.storage.store import MOST_BYTES_AHEAD
@@ -16,22 +18,35 @@ from fedchain.storage.store import MOST_BYTES_AHEAD
 _MOST_ROUNDS_AHEAD = 40
 
 
-def replay_store(store: RunStore, state: State, anchored: int) -> Iterator[tuple[State, Round, CannotTell | None]]:
-    """Yield the state after each round, until the records end. The chain holds `anchored` rounds.
+@dataclass(frozen=True)
+class Step:
+    """One replayed round."""
 
-    The third value reports withheld keys. No sum depends on them, so replay goes on.
-    """
+    record: Record
+    key_rounds: dict[int, int]
+    """Of the groups that were drawn."""
+    tally: Tally
+    state: State
+    """After it."""
+    round: Round
+    withheld_keys: CannotTell | None
+    """No sum depends on them, so replay goes on."""
+
+
+def replay_store(store: RunStore, state: State, anchored: int) -> Iterator[Step]:
+    """Replay until the records end. The chain holds `anchored` rounds. A halt raises `Halted`."""
     records = _Records(store)
     while record := _next_record(records, state):
         if record.round > limits.ROUNDS:
             raise Broken(Check.LENGTH, "the run has too many rounds", expected=limits.ROUNDS, found=record.round)
-        reader = _VoteReader(store)
-        groups, cohort = tuple(group + 1 for group in state.rotation.cohort), tuple(drawn(store.run, state))
-        state = replay(store.run, state, record, reader.fetch)
+        reader, key_rounds, cohort = _VoteReader(store), cohort_keys(state), tuple(drawn(store.run, state))
+        state, count = replay(store.run, state, record, reader.fetch)
         left_out = sorted(set(cohort) - set(record.voters))
         uncounted = tuple(terminal for terminal in left_out if store.ballot(record.round, record.parent, terminal))
-        round = Round(record.round, groups, cohort, record.voters, uncounted, reader.size)
-        yield state, round, _withheld_keys(store, record, reader.lines)
+        round = Round(record.round, tuple(g + 1 for g in key_rounds), cohort, record.voters, uncounted, reader.size)
+        yield Step(
+            record, key_rounds, count.tally, state, round, _withheld_keys(store, record, key_rounds, reader.lines)
+        )
     if state.round < anchored and not finished(store.run, state):
         problem = "the store lacks a record, signed by the coordinator, of a round that the chain holds"
         raise CannotTell(Check.RECORD, problem, round=state.round + 1, party=COORDINATOR)
@@ -66,10 +81,15 @@ class _Records:
     def get(self, round: int) -> Signed[Record] | None:
         if round not in self._read:
             store, rounds = self._store, range(round, round + (self._count if self._store.store.distant else 1))
-            store.fetch_ahead(records=rounds)
+            store.fetch_ahead(map(store.record_at, rounds))
             self._read = {number: store.record(number) for number in rounds}
-            turns = [(number, t) for number, signed in self._read.items() if signed for t in signed.message.voters]
-            store.fetch_ahead(keys=turns if store.run.masked else (), votes=turns)
+            read, known = [signed.message for signed in self._read.values() if signed], range(len(store.run.group_of))
+            # In format 2, few rounds but a group's first have keys.
+            keyed = [
+                r for r in read if store.run.masked and (store.run.format == 1 or r.round <= len(store.run.groups))
+            ]
+            keys = (store.key_at(record.round, t) for record in keyed for t in record.voters if t in known)
+            store.fetch_ahead(*map(store.votes_of, read), keys)
         return self._read[round]
 
 
@@ -84,11 +104,19 @@ def _next_record(records: _Records, state: State) -> Record | None:
     return None
 
 
-def _withheld_keys(store: RunStore, record: Record, lines: dict[int, bytes]) -> CannotTell | None:
+def _withheld_keys(
+    store: RunStore, record: Record, key_rounds: dict[int, int], lines: dict[int, bytes]
+) -> CannotTell | None:
     run = store.run
+
+    def keys_of(terminal: int) -> tuple[str, ...]:
+        if run.format == 1:
+            return (store.key1(record.round, record.parent, terminal) or "0x",)
+        signed = store.key(key_rounds[run.group_of[terminal]], terminal)
+        return signed.message.keys if signed else ()
+
     for group in dict.fromkeys(map(run.partners, record.voters if run.masked else ())):
-        named = parse(Vote, lines[group[0]]).message.keys
-        found = keys_hash([store.key(record.round, record.parent, terminal) or "0x" for terminal in group])
+        named, found = parse(Vote, lines[group[0]]).message.keys, keys_hash(list(map(keys_of, group)))
         if found != named:
             problem, party = "the store lacks the keys that the group's votes name", ", ".join(map(run.name, group))
             return CannotTell(Check.GROUP_KEYS, problem, round=record.round, party=party, expected=named, found=found)

@@ -4,9 +4,9 @@ from dataclasses import dataclass
 
 from fedchain.context import Context
 from fedchain.ledger.registry import Registry
-from fedchain.ledger.standing import Stage, Standing
+from fedchain.ledger.standing import Filed, Stage, Standing
 from fedchain.protocol.checks import Broken, CannotTell, Check
-from fedchain.protocol.messages import Dispute
+from fedchain.protocol.messages import Reason
 from fedchain.protocol.run import Run, RunRef
 from fedchain.provenance.checklist import Checklist
 from fedchain.storage.home import Home
@@ -21,20 +21,27 @@ class Snapshot:
 
     registry: Registry
     standing: Standing
-    disputes: dict[str, Dispute]
-    settled_block: int
+    disputes: list[Filed]
+    settled: bool
+    """Whether the witnesses have ended the run in a settled block."""
 
     @classmethod
     def of(cls, registry: Registry, run: Run) -> "Snapshot":
-        settled = registry.chain.settled_block()
+        if registry.format != run.format:
+            problem = "the registry is not that of the run's format"
+            raise Broken(Check.REGISTRY, problem, expected=run.format, found=registry.format)
+        settled_block = registry.chain.settled_block()
         block = registry.chain.latest_block()
         standing = registry.standing(run.id, block)
-        disputes = registry.disputes(run.id, min(standing.disputes, len(run.names)), block)
+        disputes = registry.disputes(run.id, min(standing.disputes, len(Reason) * len(run.names)), block)
+        settled = standing.witnessed and (
+            settled_block >= block or registry.has_settled(run.id, standing, settled_block)
+        )
         return cls(registry, standing, disputes, settled)
 
     @property
     def final(self) -> bool:
-        return self.standing.stage is Stage.FINAL and self.standing.finalised_at <= self.settled_block
+        return self.standing.stage is Stage.FINAL and self.settled
 
 
 def take_snapshot(checklist: Checklist, context: Context, run: Run) -> Snapshot | None:
@@ -65,7 +72,8 @@ def check_final(snapshot: Snapshot) -> None:
         problem = {
             Stage.UNKNOWN: "the registry does not know this run",
             Stage.OPEN: f"the run is not final: {snapshot.standing.rounds} rounds are anchored",
-            Stage.FINAL: f"the run was finalised in block {snapshot.standing.finalised_at}, which has not settled",
+            Stage.FINAL: "the run was finalised in a block that has not settled",
+            Stage.CLOSED: "the run was closed before its last update, and has no final model",
             Stage.REVOKED: "the run has no final model",
         }[snapshot.standing.stage]
         raise CannotTell(Check.FINAL, problem, remedy="Try again once it has finished and its block has settled.")

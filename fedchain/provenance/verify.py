@@ -9,7 +9,8 @@ from fedchain.protocol.checks import Broken, CannotTell, Check
 from fedchain.protocol.run import Run, RunRef
 from fedchain.protocol.weights import Weights, model_hash
 from fedchain.provenance.checklist import Checklist, Judgement, caveats
-from fedchain.provenance.settlement import check_disputes
+from fedchain.provenance.lineage import check_lineage
+from fedchain.provenance.settlement import check_disputes, ended_disputes
 from fedchain.provenance.verdicts import Snapshot, check_final, check_trust, check_unrevoked, take_snapshot
 from fedchain.storage import model_folder
 
@@ -23,6 +24,7 @@ CHECKS = (
     Check.FINAL,
     Check.WEIGHTS,
     Check.DISPUTES,
+    Check.LINEAGE,
 )
 
 
@@ -61,6 +63,9 @@ def check_model(checklist: Checklist, run: Run, found: str, context: Context, ac
             check_disputes(context.home, run, snapshot, accept)
         with checklist.checking(Check.WEIGHTS):
             _check_weights(snapshot, found)
+        with checklist.checking(Check.LINEAGE):
+            checklist.caveats += check_lineage(run, snapshot.registry, context)
+        checklist.caveats += ended_disputes(run, snapshot)
 
 
 def _examine(
@@ -86,7 +91,7 @@ def _examine(
             check_model(checklist, run, found, context, accept)
 
     claimed = str(run.ref) if run else None
-    judgement = Judgement(checklist.finding(), checklist.results, claimed, found, caveats(run))
+    judgement = Judgement(checklist.finding(), checklist.results, claimed, found, (*caveats(run), *checklist.caveats))
     if not judgement or run is None or weights is None or files is None:
         return judgement, None
     return judgement, VerifiedModel(run, weights, files, judgement)

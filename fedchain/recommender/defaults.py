@@ -15,7 +15,7 @@ MOST_EXAMPLES = 5_500_000
 """About a minute on two cores."""
 LONG_RUN = 16_000_000
 """Examples from which a wider model pays."""
-ROUNDS = 36, 200
+ROUNDS = 34, 200
 """The usual number, and the most that a large federation gets so that each terminal has `TURNS`."""
 TURNS = 4
 SIGN_ROUNDS = 100, 600

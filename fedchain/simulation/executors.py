@@ -6,8 +6,8 @@ import multiprocessing
 from collections.abc import Callable, Iterator
 from concurrent.futures import FIRST_EXCEPTION, CancelledError, wait
 from contextlib import closing, contextmanager
-from dataclasses import replace
-from typing import Literal, NamedTuple
+from dataclasses import dataclass, replace
+from typing import Literal
 
 import numpy as np
 import torch
@@ -15,7 +15,8 @@ import torch
 from fedchain.errors import Unavailable
 from fedchain.federation.terminal import Terminal
 from fedchain.progress import REPORT_SECONDS, Progress, Status
-from fedchain.protocol.replay import State, drawn
+from fedchain.protocol.messages import Record
+from fedchain.protocol.replay import State, drawn, finished
 from fedchain.protocol.run import Run
 from fedchain.simulation.forks import Forks, can_fork
 from fedchain.storage.journal import Journal
@@ -25,8 +26,8 @@ log = logging.getLogger("fedchain")
 
 TerminalAt = Callable[[int], Terminal]
 """Makes the terminal at a place in the roster, from its notes."""
-Play = Callable[[State], None]
-"""Makes the terminals that are drawn for the next round vote."""
+Play = Callable[[State, Record | None], None]
+"""Makes the voters of the last record sign their receipts, and the terminals that are drawn next vote."""
 
 _SPARE_PARAMETERS = 25_000_000
 """The most that all forks together may train while there are more of them than cores."""
@@ -46,11 +47,12 @@ def executor(
                 yield forked.play
                 return
 
-    def play(state: State) -> None:
-        cohort, show = [terminal_at(index) for index in drawn(run, state)], meter.start(state)
-        for terminal in cohort:
-            terminal.offer_key(state)
-        turns = [pool.submit(terminal.vote, state, meter.of(terminal)) for terminal in cohort]
+    def play(state: State, last: Record | None) -> None:
+        shift, show = _Shift.of(run, state, last), meter.start(state)
+        terminals = {index: terminal_at(index) for index in shift.terminals}
+        for index in shift.drawn:
+            terminals[index].offer_keys(state)
+        turns = [pool.submit(shift.work, terminal, meter) for terminal in terminals.values()]
         while (waited := wait(turns, REPORT_SECONDS, FIRST_EXCEPTION)).not_done:
             for turn in waited.done:
                 turn.result()
@@ -93,12 +95,31 @@ def _worker_count(voters: int, parameters: int) -> int:
     return voters if voters % cores and voters < 4 * cores and voters * parameters <= _SPARE_PARAMETERS else cores
 
 
-class _Offer(NamedTuple):
-    """Take these terminals up, and publish their keys."""
+@dataclass(frozen=True)
+class _Shift:
+    """What the terminals have to do between two records."""
 
-    terminals: list[int]
     state: State
-    """Without its weights."""
+    last: Record | None
+    drawn: list[int]
+    terminals: list[int]
+    """Those drawn, and then the others that owe a receipt."""
+
+    @classmethod
+    def of(cls, run: Run, state: State, last: Record | None) -> "_Shift":
+        cohort = [] if finished(run, state) else drawn(run, state)
+        return cls(state, last, cohort, list(dict.fromkeys((*cohort, *(last.voters if last else ())))))
+
+    def work(self, terminal: Terminal, meter: _Meter) -> None:
+        """One party holds every key here, so a tally is confirmed after the next vote instead of before it."""
+        if self.last:
+            terminal.sign_receipt(self.last)
+        if terminal.index in self.drawn:
+            terminal.vote(self.state, meter.of(terminal))
+
+
+_Task = tuple[Literal["offer", "work"], _Shift, list[int]] | None
+"""A shift without its weights, and the terminals that this fork plays in it. None tries the fork out."""
 
 
 class _Forked:
@@ -106,18 +127,16 @@ class _Forked:
 
     def __init__(self, run: Run, journal: Journal, terminal_at: TerminalAt, meter: _Meter) -> None:
         self._run, self._journal, self._terminal_at, self._meter = run, journal, terminal_at, meter
-        self._forks = Forks(self._work)
+        self._forks = Forks[_Task](self._work)
         self._weights = np.frombuffer(mmap.mmap(-1, 4 * run.parameters), np.int32)
         """In memory that the forks share."""
-        self._turns: list[tuple[Terminal, State]] = []
-        """In a fork, those that have a key and are yet to vote."""
 
     def start(self, count: int) -> bool:
         """Whether forks can train. They cannot once torch has set a GPU up, or if they inherit a lock that is held."""
         try:
             self._journal.share(multiprocessing.get_context("fork").Lock())
             self._forks.start(count)
-            self._forks.run(["try"] * count, START_SECONDS, _give_up)
+            self._forks.run([None] * count, START_SECONDS, _give_up)
         except (OSError, RuntimeError, Unavailable) as error:
             log.debug("Training in threads, as forks do not work here: %r", error)
             self.close()
@@ -128,21 +147,20 @@ class _Forked:
     def close(self) -> None:
         self._forks.stop()
 
-    def play(self, state: State) -> None:
+    def play(self, state: State, last: Record | None) -> None:
         self._weights[:] = state.weights
-        bare, count = replace(state, weights=state.weights[:0]), len(self._forks)
-        self._forks.run([_Offer(share.tolist(), bare) for share in np.array_split(drawn(self._run, state), count)])
-        self._forks.run(["vote"] * count, REPORT_SECONDS, self._meter.start(state))
+        shift, count = _Shift.of(self._run, replace(state, weights=state.weights[:0]), last), len(self._forks)
+        if self._run.masked and state.round + 1 in state.key_rounds:
+            self._forks.run([("offer", shift, shift.drawn[i::count]) for i in range(count)])
+        tasks: list[_Task] = [("work", shift, shift.terminals[i::count]) for i in range(count)]
+        self._forks.run(tasks, REPORT_SECONDS, self._meter.start(state))
 
-    def _work(self, task: _Offer | Literal["try", "vote"]) -> None:
-        if isinstance(task, _Offer):
-            state = replace(task.state, weights=self._weights)
-            self._turns = [(self._terminal_at(index), state) for index in task.terminals]
-            for terminal, state in self._turns:
-                terminal.offer_key(state)
-        elif task == "vote":
-            for terminal, state in self._turns:
-                terminal.vote(state, self._meter.of(terminal))
+    def _work(self, task: _Task) -> None:
+        if task:
+            kind, shift, terminals = task
+            shift = replace(shift, state=replace(shift.state, weights=self._weights))
+            for terminal in map(self._terminal_at, terminals):
+                terminal.offer_keys(shift.state) if kind == "offer" else shift.work(terminal, self._meter)
         else:
             torch.set_num_threads(1)
             self._journal.get("state")

@@ -10,7 +10,10 @@ from fedchain.context import Context
 from fedchain.errors import InputError
 from fedchain.federation import costs
 from fedchain.federation.coordinator import Coordinator
+from fedchain.federation.inquiry import Inquiry
+from fedchain.federation.inspector import Inspector
 from fedchain.federation.outcome import Trained, conclude
+from fedchain.federation.own_votes import PRIVATE_NOTES
 from fedchain.federation.planning import Genesis, Participants, plan_run
 from fedchain.federation.replica import Replica
 from fedchain.federation.settings import Settings
@@ -18,11 +21,12 @@ from fedchain.federation.terminal import Terminal, Train
 from fedchain.ledger.registry import Registry
 from fedchain.ledger.sender import Sender
 from fedchain.progress import Status
-from fedchain.protocol.manifest import Party
+from fedchain.protocol.manifest import FORMAT, Party
 from fedchain.protocol.replay import State
 from fedchain.protocol.run import Run
 from fedchain.protocol.signing import Signer
 from fedchain.provenance import history
+from fedchain.provenance.settlement import convicting
 from fedchain.provenance.witnessing import witness
 from fedchain.simulation.executors import executor
 from fedchain.storage.outputs import refuse_inside_model
@@ -107,17 +111,22 @@ def _play(
         home.journal(run, "terminal") as journal,
         executor(run, journal, terminal_at, context.progress, workers, processes) as play,
     ):
-        coordinator = Coordinator(store, coordinators_journal, registry, sender, context.progress)
-        # The terminals share one replay, but it is their own: they take nothing from the coordinator's.
-        replica = Replica(store, journal)
-        coordinator.train(lambda: play(replica.catch_up()))
-        context.progress(Status("Finalising"))
-        witnesses = [signer for signer in signers if signer.address in run.terms.witnesses]
-        witness(home, store, witnesses, replica.catch_up())
-        coordinator.finalise()
-        for index in range(len(trainers)):
-            terminal_at(index).forget()
-        replica.retire()
+        # The terminals share one replica, but it is their own: they take nothing from the coordinator's.
+        replica, coordinators = Replica(store, journal), Replica(store, coordinators_journal)
+        inspectors = [Inspector(store, journal, index, signer) for index, signer in enumerate(signers)]
+        inquiry = Inquiry(replica, journal, inspectors, context.progress)
+        with convicting(home, run), inquiry.blaming():
+            coordinator = Coordinator(coordinators, registry, sender, context.progress)
+            coordinator.train(lambda: play(replica.catch_up(), replica.last.message if replica.last else None))
+            context.progress(Status("Inspecting"))
+            replica.confirm()
+            inquiry.begin(replica.state.round)
+            inquiry.await_pass(lambda: True)
+            context.progress(Status("Finalising"))
+            witnesses = [signer for signer in signers if signer.address in run.terms.witnesses]
+            witness(home, store, witnesses, replica.state, inquiry.logs.transcript())
+            coordinator.finalise(inquiry)
+        replica.retire(PRIVATE_NOTES)
     return replica.state
 
 
@@ -134,7 +143,9 @@ def _open(simulation: Simulation, out: Path, context: Context, resume: bool) -> 
     _require_disk(
         out, cost.storage_bytes + 4 * run.parameters, "Give fewer `Settings(rounds=)` or a smaller `Settings(cohort=)`"
     )
-    _require_disk(context.home.path, (7 * len(signers) + 32) * run.parameters, "Give fewer `terminals=`")
+    _require_disk(
+        context.home.path, (7 * len(signers) + 32) * run.parameters + cost.storage_bytes, "Give fewer `terminals=`"
+    )
     try:
         (out / "store").mkdir(parents=True, exist_ok=resume)  # Of two commands with one `out=`, one fails here.
     except OSError as error:
@@ -151,9 +162,9 @@ def _reopen(simulation: Simulation, run_id: str, out: Path, context: Context) ->
             f"The run in {out} was not started from the home {context.home.path}. Name its own with `home=`."
         )
     m = run.manifest
-    if "theta" in m.settings:
+    if run.format != FORMAT:
         raise InputError(
-            f"An earlier release began the run in {out}, with other defaults. Finish it with that release, or "
+            f"An earlier release began the run in {out}, in another format. Finish it with that release, or "
             f"continue from it in another `out=` with `parent={out / 'store'}`."
         )
     if simulation.terminals != len(m.terminals):

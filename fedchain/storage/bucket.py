@@ -6,7 +6,7 @@ from contextlib import contextmanager, suppress
 from datetime import timedelta
 from urllib.parse import urlsplit
 
-from obstore.exceptions import BaseError, PermissionDeniedError, UnauthenticatedError
+from obstore.exceptions import AlreadyExistsError, BaseError, PermissionDeniedError, UnauthenticatedError
 from obstore.store import S3Store
 
 from fedchain.errors import InputError
@@ -55,9 +55,9 @@ class Bucket:
             return bool(self._objects.get_range(key, start=0, length=1))
         return False
 
-    def put(self, key: str, data: bytes) -> None:
+    def put(self, key: str, data: bytes, once: bool) -> None:
         with self._asking("write"):
-            self._objects.put(key, data)
+            self._objects.put(key, data, mode="create" if once else "overwrite")
 
     def folders(self) -> list[str]:
         with self._asking("list"):
@@ -71,5 +71,7 @@ class Bucket:
             raise InputError(
                 f"The store {self._url} does not let you {verb}. Check your credentials against its policy."
             ) from error
+        except AlreadyExistsError as error:
+            raise FileExistsError from error
         except BaseError as error:
             raise OSError(str(error)) from error

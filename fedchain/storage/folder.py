@@ -36,14 +36,14 @@ class Folder:
     def has(self, key: str) -> bool:
         return os.path.lexists("/".join((self._root, *_parts(key))))
 
-    def put(self, key: str, data: bytes) -> None:
+    def put(self, key: str, data: bytes, once: bool) -> None:
         folder = self._root
         *parents, name = _parts(key)
         for parent in parents:
             if not os.path.isdir(folder := f"{folder}/{parent}"):
                 with suppress(FileExistsError):
                     os.mkdir(folder)
-        with drafting(f"{folder}/{name}") as draft, open(draft, "xb") as file:
+        with drafting(f"{folder}/{name}", once=once) as draft, open(draft, "xb") as file:
             file.write(data)
 
     def folders(self) -> list[str]:

@@ -16,7 +16,7 @@ from fedchain.ledger.node import Node
 from fedchain.protocol.checks import Broken, Check
 from fedchain.protocol.encoding import Malformed, from_hex, to_hex
 from fedchain.protocol.manifest import MANIFEST_FILE
-from fedchain.protocol.messages import Dispute, M, Signed, authentic, parse, sign
+from fedchain.protocol.messages import Dispute, M, Signed, authentic, parse, sign, slot
 from fedchain.protocol.run import Run
 from fedchain.protocol.signing import Signer
 from fedchain.storage.journal import Journal
@@ -99,9 +99,9 @@ class Home:
     def conviction(self, run_id: str) -> Note[Conviction]:
         return Note(self, f"runs/{run_id}/broken", Conviction)
 
-    def settled_dispute(self, run_id: str, address: str) -> Note[tuple[str, str, Dispute]]:
+    def settled_dispute(self, run_id: str, address: str, slot: str) -> Note[tuple[str, str, Dispute]]:
         """The head and model hash for which a party's dispute was refuted or accepted, and that dispute."""
-        return Note(self, f"runs/{run_id}/settled/{address}", tuple[str, str, Dispute])
+        return Note(self, f"runs/{run_id}/settled/{address}{slot.removeprefix('dispute')}", tuple[str, str, Dispute])
 
     def account(self) -> Signer:
         self.create()
@@ -154,25 +154,25 @@ class Home:
         return Journal(self._run_folder(run.id) / f"{role}.sqlite", durable=not run.manifest.simulated, outage=outage)
 
     def sign_once(self, run: Run, signer: Signer, message: M) -> Signed[M]:
-        """Sign a statement and save it. If the signer has made one of this kind, that one is returned."""
-        path = self.statement_file(run, type(message), signer.address)
+        """Sign a statement and save it. If the signer has made one for its `slot`, that one is returned."""
+        path = self.statement_file(run, slot(run, message), signer.address)
         self.create()
         write_private(path, sign(run.ref, signer, message).line(), once=True)
         return parse(type(message), path.read_bytes())
 
-    def statements(self, run: Run, kind: type[M]) -> dict[str, Signed[M]]:
-        """What `sign_once` has saved, by address."""
-        found = {}
-        for path in self._run_folder(run.id).glob(self.statement_file(run, kind, "*").name):
-            address = path.stem.partition("-")[2]
-            signed = authentic(run.ref, kind, path.read_bytes(), address)
+    def disputes(self, run: Run) -> list[tuple[str, Signed[Dispute]]]:
+        """Those that `sign_once` has saved, each with the address of its party."""
+        found = []
+        for path in sorted(self._run_folder(run.id).glob("dispute*-0x*.json")):
+            address = path.stem.rpartition("-")[2]
+            signed = authentic(run.ref, Dispute, path.read_bytes(), address)
             if signed is None:
                 raise _damaged(path)
-            found[address] = signed
+            found.append((address, signed))
         return found
 
-    def statement_file(self, run: Run, kind: type[M], address: str) -> Path:
-        return self._run_folder(run.id) / f"{kind.__name__.lower()}-{address}.json"
+    def statement_file(self, run: Run, slot: str, address: str) -> Path:
+        return self._run_folder(run.id) / f"{slot}-{address}.json"
 
     def _run_folder(self, run_id: str) -> Path:
         return self.path / "runs" / run_id

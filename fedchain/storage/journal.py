@@ -3,7 +3,7 @@
 import sqlite3
 import threading
 from collections.abc import Iterator, Mapping
-from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from pathlib import Path
 from typing import Self
 
@@ -54,24 +54,18 @@ class Journal(Client):
         return None if row is None else bytes(row[0])
 
     @retried
-    def save(self, changes: Mapping[str, bytes | memoryview | None], *, erase: bool = False) -> None:
-        """Make all the changes in one write. None drops a note. `erase` also clears old values from the log."""
-        with self._using() as sql:
-            with sql:
-                sql.execute("BEGIN")
-                for name, value in changes.items():
-                    if value is None:
-                        sql.execute("DELETE FROM notes WHERE name = ?", (name,))
-                    else:
-                        sql.execute(_UPSERT, (name, value))
-            if erase and self._durable:
-                with suppress(sqlite3.OperationalError):  # The save stands, so its caller must not see a failure.
-                    sql.execute("PRAGMA wal_checkpoint(TRUNCATE)")
+    def save(self, changes: Mapping[str, bytes | memoryview]) -> None:
+        """Make all the changes in one write."""
+        with self._using() as sql, sql:
+            sql.execute("BEGIN")
+            sql.executemany(_UPSERT, changes.items())
 
-    def compact(self) -> None:
-        """Give back the space of dropped notes, and leave no trace of them in the file."""
+    def erase(self, *patterns: str) -> None:
+        """Drop the notes whose names match, give back their space, and leave no trace of them in the file."""
         with self._using() as sql:
+            sql.executemany("DELETE FROM notes WHERE name GLOB ?", ((pattern,) for pattern in patterns))
             sql.execute("VACUUM")
+            sql.execute("PRAGMA wal_checkpoint(TRUNCATE)")
 
     @contextmanager
     def _using(self) -> Iterator[sqlite3.Connection]:

@@ -1,23 +1,26 @@
 """One run's objects in a store. Keys are `run/party/...`, so that each has one writer."""
 
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from functools import partial
+from itertools import chain
 
 from fedchain.protocol import limits
 from fedchain.protocol.checks import Broken, CannotTell, Check
-from fedchain.protocol.encoding import Malformed
+from fedchain.protocol.encoding import Malformed, sha256
+from fedchain.protocol.logs import authentic_key
 from fedchain.protocol.manifest import MANIFEST_FILE, PinnedFile
-from fedchain.protocol.messages import Key, M, Record, Signed, authentic
+from fedchain.protocol.messages import Dispute, Key, Key1, M, Receipt, Record, Signed, authentic, dispute_slots, slot
+from fedchain.protocol.receipts import RECEIPT_BYTES
 from fedchain.protocol.replay import State, start
 from fedchain.protocol.run import COORDINATOR, Run
 from fedchain.protocol.tally import Ballot, VoteFile, check_vote, payload_size
-from fedchain.protocol.votes import Tally, Votes, decode_tally, encode_tally
 from fedchain.protocol.weights import Weights, decode_weights, encode_weights, file_size, model_hash
 from fedchain.storage.store import Store
 
 _GENESIS = "genesis.safetensors"
-_Turns = Iterable[tuple[int, int]]
-"""Pairs of a round and a terminal."""
+Located = tuple[str, int]
+"""An object's key in the store, and the limit on its size."""
 
 
 def run_ids(store: Store) -> list[str]:
@@ -30,8 +33,8 @@ class RunStore:
     def __init__(self, store: Store, run: Run) -> None:
         self.store = store
         self.run = run
-        self._keys: dict[int, tuple[int, str, str]] = {}
-        """Each terminal's latest key that was found, with its round and parent. All its partners ask for it."""
+        self._keys: dict[int, Signed[Key]] = {}
+        """Each terminal's latest keys that were found. All its partners ask for them."""
 
     @classmethod
     def open(cls, store: Store, run_id: str) -> "RunStore":
@@ -81,88 +84,155 @@ class RunStore:
             raise CannotTell(Check.GENESIS, problem, expected=expected, found=found)
         return start(self.run, weights)
 
-    def fetch_ahead(self, *, records: Iterable[int] = (), keys: _Turns = (), votes: _Turns = ()) -> None:
-        """Start to download what is about to be asked for. A record may name any number, so strangers are passed by."""
+    def fetch_ahead(self, *objects: Iterable[Located]) -> None:
+        """Start to download what is about to be asked for."""
         if self.store.distant:
-            known, places = len(self.run.manifest.terminals), list(map(self._record_at, records))
-            places += [self._key_at(r, t) for r, t in keys if t < known and self._keys.get(t, (0,))[0] != r]
-            self.store.fetch_ahead(dict(places + [self._vote_at(r, t) for r, t in votes if t < known]))
+            self.store.fetch_ahead(dict(chain(*objects)))
 
     def record(self, round: int) -> Signed[Record] | None:
-        line = self.store.get(*self._record_at(round))
-        return authentic(self.run.ref, Record, line, self.run.manifest.coordinator)
+        signed = authentic(self.run.ref, Record, self.store.get(*self.record_at(round)), self.run.manifest.coordinator)
+        return signed if signed and (signed.message.tally is None) == (self.run.format == 1) else None
 
     def put_record(self, signed: Signed[Record]) -> None:
-        self.store.put(self._record_at(signed.message.round)[0], signed.line())
+        self.store.put(self.record_at(signed.message.round)[0], signed.line())
 
-    def tally(self, record: Record) -> Votes | Tally | None:
-        """Unsigned: the record's model hash is what shows that it is the coordinator's."""
-        data = self.store.get(self._path(COORDINATOR, "tallies", record.round), 3 * self.run.parameters + 128)
-        try:
-            return decode_tally(data or b"", self.run.parameters, len(record.voters))
-        except Malformed:
-            return None
+    def tally(self, round: int) -> bytes | None:
+        """Unchecked, and compressed."""
+        return self.store.get(*self.tally_at(round))
 
-    def put_tally(self, record: Record, tally: Votes | Tally) -> None:
-        self.store.put(self._path(COORDINATOR, "tallies", record.round), encode_tally(tally, len(record.voters)))
+    def put_tally(self, round: int, frame: bytes) -> None:
+        self.store.put(self.tally_at(round)[0], frame)
 
-    def key(self, round: int, parent: str, terminal: int) -> str | None:
-        """The X25519 key that a terminal published for the round after `parent`."""
-        if (known := self._keys.get(terminal)) and known[:2] == (round, parent):
-            return known[2]
-        line = self.store.get(*self._key_at(round, terminal))
-        signed = authentic(self.run.ref, Key, line, self.run.address(terminal))
-        if signed is None or (signed.message.round, signed.message.parent) != (round, parent):
-            return None
-        self._keys[terminal] = (round, parent, signed.message.key)
-        return signed.message.key
+    def receipt(self, round: int, record: str, terminal: int) -> Signed[Receipt] | None:
+        line = self.store.get(*self.receipt_at(round, terminal))
+        signed = authentic(self.run.ref, Receipt, line, self.run.address(terminal))
+        return signed if signed and signed.message.record == record else None
 
-    def put_key(self, round: int, terminal: int, line: bytes) -> None:
-        self.store.put(self._key_at(round, terminal)[0], line)
+    def put_receipt(self, round: int, terminal: int, signed: Signed[Receipt]) -> None:
+        self.store.put(self.receipt_at(round, terminal)[0], signed.line())
+
+    def receipts(self, round: int) -> bytes | None:
+        """All of a round's, as the coordinator has bundled them. Unchecked."""
+        return self.store.get(*self.receipts_at(round))
+
+    def put_receipts(self, round: int, bundled: bytes) -> None:
+        self.store.put(self.receipts_at(round)[0], bundled)
+
+    def key(self, round: int, terminal: int) -> Signed[Key] | None:
+        """The keys that a terminal published in a key round."""
+        if not self.has_read_key(round, terminal):
+            signed = authentic_key(self.run, self.store.get(*self.key_at(round, terminal)), terminal)
+            if signed is None or signed.message.round != round:
+                return None
+            self._keys[terminal] = signed
+        return self._keys[terminal]
+
+    def has_read_key(self, round: int, terminal: int) -> bool:
+        return terminal in self._keys and self._keys[terminal].message.round == round
+
+    def key1(self, round: int, parent: str, terminal: int) -> str | None:
+        """In format 1, the key that a terminal published for the round after `parent`."""
+        signed = authentic(
+            self.run.ref, Key1, self.store.get(*self.key_at(round, terminal)), self.run.address(terminal)
+        )
+        return (
+            signed.message.key if signed and (signed.message.round, signed.message.parent) == (round, parent) else None
+        )
+
+    def put_key(self, round: int, terminal: int, line: bytes) -> bool:
+        """Returns False, and changes nothing, if the terminal has published other keys for this round."""
+        place = self.key_at(round, terminal)
+        return self._put_once(place, line, lambda found: authentic_key(self.run, found, terminal))
 
     def vote(self, round: int, terminal: int) -> bytes | None:
         """Unchecked: whether a bad vote is absent or a fault depends on whether a record commits to it."""
-        return self.store.get(*self._vote_at(round, terminal))
+        return self.store.get(*self.vote_at(round, terminal))
 
     def has_vote(self, round: int, terminal: int) -> bool:
         """Whether there is a file, which is neither downloaded nor checked."""
-        return self.store.has(self._vote_at(round, terminal)[0])
+        return self.store.has(self.vote_at(round, terminal)[0])
 
     def ballot(self, round: int, parent: str, terminal: int) -> Ballot | None:
         """The vote that a terminal published for the round after `parent`."""
-        data = self.vote(round, terminal)
+        return self._ballot(round, parent, terminal, self.vote(round, terminal))
+
+    def put_vote(self, round: int, parent: str, terminal: int, data: bytes) -> bool:
+        """Returns False, and changes nothing, if the terminal has published another vote for this round."""
+        return self._put_once(self.vote_at(round, terminal), data, partial(self._ballot, round, parent, terminal))
+
+    def entry(self, terminal: int, index: int) -> bytes | None:
+        """Of a terminal's log. Unchecked."""
+        return self.store.get(*self.entry_at(terminal, index))
+
+    def put_entry(self, terminal: int, index: int, entry: bytes) -> None:
+        self.store.put(self.entry_at(terminal, index)[0], entry)
+
+    def transcript(self, address: str, hash: str) -> bytes | None:
+        size = 32 * len(self.run.manifest.terminals)
+        data = self.store.get(self._path(address, "transcripts", hash), size)
+        return data if data and len(data) == size and sha256(data) == hash else None
+
+    def put_transcript(self, address: str, transcript: bytes) -> None:
+        self.store.put(self._path(address, "transcripts", sha256(transcript)), transcript)
+
+    def statements(self, kind: type[M], addresses: Iterable[str], name: str | None = None) -> dict[str, Signed[M]]:
+        """What these parties have filed under one `slot`, which for most kinds is the kind's own name."""
+        found, keys = {}, {address: self._path(address, name or kind.__name__.lower()) for address in addresses}
+        self.store.fetch_ahead(dict.fromkeys(keys.values(), limits.MESSAGE_BYTES))
+        for address, key in keys.items():
+            signed = authentic(self.run.ref, kind, self.store.get(key, limits.MESSAGE_BYTES), address)
+            if signed and key == self._path(address, slot(self.run, signed.message)):
+                found[address] = signed
+        return found
+
+    def disputes(self) -> list[tuple[str, Signed[Dispute]]]:
+        """Each with the address of its party."""
+        names = dispute_slots(self.run)
+        return [pair for name in names for pair in self.statements(Dispute, self.run.names, name).items()]
+
+    def put_statement(self, address: str, signed: Signed[M]) -> None:
+        self.store.put(self._path(address, slot(self.run, signed.message)), signed.line())
+
+    def record_at(self, round: int) -> Located:
+        limit = limits.MESSAGE_BYTES + limits.RECORD_BYTES_PER_VOTER * len(self.run.manifest.terminals)
+        return self._path(COORDINATOR, "records", round), limit
+
+    def tally_at(self, round: int) -> Located:
+        return self._path(COORDINATOR, "tallies", round), 3 * self.run.parameters + 128
+
+    def receipts_at(self, round: int) -> Located:
+        return self._path(COORDINATOR, "receipts", round), RECEIPT_BYTES * len(self.run.manifest.terminals)
+
+    def receipt_at(self, round: int, terminal: int) -> Located:
+        return self._path(self.run.address(terminal), "receipts", round), limits.MESSAGE_BYTES
+
+    def key_at(self, round: int, terminal: int) -> Located:
+        limit = limits.MESSAGE_BYTES + limits.KEY_BYTES_PER_PARTNER * len(self.run.partners(terminal))
+        return self._path(self.run.address(terminal), "keys", round), limit
+
+    def vote_at(self, round: int, terminal: int) -> Located:
+        limit = limits.MESSAGE_BYTES + payload_size(self.run, terminal)
+        return self._path(self.run.address(terminal), "votes", round), limit
+
+    def votes_of(self, record: Record) -> Iterator[Located]:
+        """A record may name any number, so strangers are passed by."""
+        return (self.vote_at(record.round, t) for t in record.voters if t < len(self.run.manifest.terminals))
+
+    def entry_at(self, terminal: int, index: int) -> Located:
+        limit = limits.entry_bytes(len(self.run.manifest.terminals), len(self.run.groups[self.run.group_of[terminal]]))
+        return self._path(self.run.address(terminal), "inspection", index), limit
+
+    def _ballot(self, round: int, parent: str, terminal: int, data: bytes | None) -> Ballot | None:
         try:
             return None if data is None else check_vote(self.run, round, parent, terminal, VoteFile(data))
         except Broken:
             return None
 
-    def put_vote(self, round: int, terminal: int, data: bytes) -> None:
-        self.store.put(self._vote_at(round, terminal)[0], data)
-
-    def statements(self, kind: type[M], addresses: Iterable[str]) -> dict[str, Signed[M]]:
-        """The witness statements, disputes or revocations of these parties, who each make one at most."""
-        found, keys = {}, {address: self._path(address, kind.__name__.lower()) for address in addresses}
-        self.store.fetch_ahead(dict.fromkeys(keys.values(), limits.MESSAGE_BYTES))
-        for address, key in keys.items():
-            line = self.store.get(key, limits.MESSAGE_BYTES)
-            if signed := authentic(self.run.ref, kind, line, address):
-                found[address] = signed
-        return found
-
-    def put_statement(self, address: str, signed: Signed[M]) -> None:
-        self.store.put(self._path(address, type(signed.message).__name__.lower()), signed.line())
-
-    def _record_at(self, round: int) -> tuple[str, int]:
-        """Each of these three gives an object's place in the store, and the limit on its size."""
-        limit = limits.MESSAGE_BYTES + limits.RECORD_BYTES_PER_VOTER * len(self.run.manifest.terminals)
-        return self._path(COORDINATOR, "records", round), limit
-
-    def _key_at(self, round: int, terminal: int) -> tuple[str, int]:
-        return self._path(self.run.address(terminal), "keys", round), limits.MESSAGE_BYTES
-
-    def _vote_at(self, round: int, terminal: int) -> tuple[str, int]:
-        limit = limits.MESSAGE_BYTES + payload_size(self.run, terminal)
-        return self._path(self.run.address(terminal), "votes", round), limit
+    def _put_once(self, place: Located, data: bytes, is_own: Callable[[bytes | None], object]) -> bool:
+        """What its writer has signed is never replaced. What anybody could have put there is."""
+        if self.store.put(place[0], data, once=True) or (found := self.store.get(*place)) == data:
+            return True
+        return not is_own(found) and self.store.put(place[0], data)
 
     def _path(self, party: str, *parts: str | int) -> str:
         return "/".join((self.run.id, party, *(f"{p:08}" if isinstance(p, int) else p for p in parts)))

@@ -77,11 +77,15 @@ class Store(Client):
         return self._objects.has(key)
 
     @retried
-    def put(self, key: str, data: bytes) -> None:
-        """Readers see all of the object or none of it."""
+    def put(self, key: str, data: bytes, once: bool = False) -> bool:
+        """Readers see all of the object or none of it. With `once`, an object that exists stays, and this is False."""
         self._ahead.pop(key, None)
         with self._using("write"):
-            self._objects.put(key, data)
+            try:
+                self._objects.put(key, data, once)
+            except FileExistsError:
+                return False
+        return True
 
     @retried
     def folders(self) -> list[str]:

@@ -92,6 +92,8 @@ def carry(model: LocalModel, task: Task, recipe: Recipe, turn: Turn, rng: np.ran
     wanted = model.flat.cpu().numpy()
     wanted -= to_float(turn.weights)
     wanted *= -task.weight / turn.vote_size
+    for span, scale in turn.scales:
+        wanted[span] /= scale
     if memory.remainder is not None:
         wanted += np.frombuffer(memory.remainder, "<i2") * np.float32(
             memory.vote_size / turn.vote_size / _REMAINDER_UNIT

@@ -20,7 +20,7 @@ VERDICTS = {
 
 NOT_PROVEN = (
     "That the model is accurate or fair, or that the members' data was genuine and lawfully held.",
-    "That each member voted honestly. With masked votes only a group's sum is checked.",
+    "That each member voted honestly, or within its one vote everywhere. Votes are inspected at a few places only.",
     "That the names on the roster belong to the organisations that they suggest. Compare the key fingerprints.",
     "That nothing can be learnt about customers. Masks hide which member of a group holds an item, not that the "
     "group does, and there is no differential privacy.",
@@ -31,6 +31,7 @@ NOT_PROVEN = (
 REASONS = {
     "bad-record": "it says that the coordinator's record is wrong.",
     "left-out": "it says that its votes were left out.",
+    "inspection": "it says that the inspection of the votes failed, or did not reach it.",
     "other": "it objects for a reason that the chain does not hold.",
 }
 
@@ -56,7 +57,10 @@ CHECKS = {
     Check.ANCHORS: "The blockchain holds the same rounds as the files.",
     Check.LENGTH: "The run has exactly the agreed number of updates.",
     Check.FORK: "No member has proof of being shown a different history.",
-    Check.REVOCATION: "The run has not been withdrawn.",
+    Check.REVOCATION: "Neither the run nor any run that it continues has been withdrawn.",
     Check.FINAL: "A majority of the witnesses signed the final model.",
     Check.DISPUTES: "No member's or witness's dispute is unsettled.",
+    Check.TALLY: "Each round's published total is the sum of its votes.",
+    Check.INSPECTION: "Wherever the members chose to look, each of them had cast one vote and no more.",
+    Check.LINEAGE: "Each earlier run that this one continues was inspected, and is not known to be broken.",
 }

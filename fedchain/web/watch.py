@@ -11,6 +11,7 @@ from fedchain.errors import as_flags
 from fedchain.protocol.checks import CannotTell, Check
 from fedchain.protocol.run import Run
 from fedchain.provenance.checklist import Checklist
+from fedchain.provenance.lineage import OutOfReach
 from fedchain.provenance.verify import CHECKS, check_model
 
 log = logging.getLogger("fedchain")
@@ -57,7 +58,9 @@ class Watch:
         finding, before = checklist.finding(), (self._refusal, self._silence)
         if finding is None:
             self._held_at, self._refusal, self._silence = began, None, None
-        elif isinstance(finding, CannotTell) and finding.check in (Check.CHAIN, Check.REGISTRY):
+        elif isinstance(finding, CannotTell) and (
+            isinstance(finding, OutOfReach) or finding.check in (Check.CHAIN, Check.REGISTRY)
+        ):
             self._silence = as_flags(str(finding))  # No answer lifts no refusal.
         else:
             self._refusal, self._silence = as_flags(str(finding)), None

@@ -4,10 +4,10 @@ import pytest
 
 import fedchain
 from fedchain.context import Context
+from fedchain.federation.parents import load_parent
 from fedchain.ledger import anchoring
 from fedchain.protocol.messages import Dispute, Reason, sign
 from fedchain.protocol.run import RunRef
-from fedchain.provenance.parents import load_parent
 from fedchain.storage.home import Home
 from fedchain.storage.keys import read_key
 from fedchain.storage.run_store import RunStore

@@ -5,11 +5,11 @@ import pytest
 
 import fedchain
 from fedchain.context import Context
+from fedchain.federation.parents import load_parent
 from fedchain.protocol.evidence import evidence_of
 from fedchain.protocol.messages import Dispute, Reason, Witness, sign
 from fedchain.protocol.signing import Signer
 from fedchain.provenance import witnessing
-from fedchain.provenance.parents import load_parent
 from fedchain.storage.home import Home
 from fedchain.storage.model_folder import write_model
 from tests.support import services

@@ -12,11 +12,11 @@ import fedchain
 from fedchain import Columns, Encoders, InputError, Settings
 from fedchain.api.recommenders import prepare, read_tables
 from fedchain.context import Context
+from fedchain.federation.parents import load_parent
 from fedchain.federation.planning import Participants, plan_run
 from fedchain.federation.settings import Recipe
 from fedchain.protocol.encoding import encode
 from fedchain.protocol.manifest import Party
-from fedchain.provenance.parents import load_parent
 from fedchain.recommender import defaults, shards
 from fedchain.recommender.evaluation import baselines
 from fedchain.recommender.model.baskets import Baskets

@@ -18,9 +18,9 @@ def random_votes(turn):
     return np.random.default_rng(turn.round).integers(-1, 2, turn.weights.size, np.int8), b"memory"
 
 
-def terminal(run, store, home, *, rpc=None, train=random_votes, progress=silent, follow_tally=False):
+def terminal(run, store, home, *, rpc=None, train=random_votes, progress=silent):
     context = Context(home, rpc, progress=progress)
-    return take_part(RunRef.parse(str(run)), store, Path(f"{home}-out"), context, lambda *_: train, None, follow_tally)
+    return take_part(RunRef.parse(str(run)), store, Path(f"{home}-out"), context, lambda *_: train)
 
 
 class Federation:
