@@ -104,7 +104,7 @@ def judge(case: Case, logs: Logs, fetch: FetchKey) -> list[int]:
     keys_hash = masks.keys_hash(group_keys) if all(group_keys) else None
     unshown = [terminal for terminal in case.group if case.named[terminal] != keys_hash]
     if case.offset is None:
-        return unshown
+        return [terminal for terminal in case.group if not keys[terminal]] or unshown
     place = Place(round, case.offset)
 
     # 2. Each member's own statement

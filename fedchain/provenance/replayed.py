@@ -57,18 +57,20 @@ def replay_into(replayed: Replayed) -> Iterator[Step]:
 
 
 def judge_inspection(replayed: Replayed, disputes: list[Filed]) -> tuple[Outcome, list[Filed]]:
-    """Also returns the disputes whose party has seen nothing but these logs, and has its challenge settled."""
+    """Also returns the disputes that the logs leave no ground for."""
     store, inspection, run = replayed.store, replayed.inspection, replayed.store.run
-    outcome, seen = (
-        inspection.judge(),
-        disputed(store, inspection.logs, disputes),
-    )  # A conviction counts whenever it came.
-    signers = []
+    outcome = whole = inspection.judge()  # A conviction counts whenever it came.
+    seen, signers = disputed(store, inspection.logs, disputes), []
     if replayed.snapshot:
         signers = replayed.snapshot.standing.signed_by(run)
         earlier = as_witnessed(store, inspection, replayed.snapshot.standing, list(seen.values()))
-        outcome = outcome if earlier.logs is inspection.logs else earlier.judge()
+        outcome = whole if earlier.logs is inspection.logs else earlier.judge()
     if outcome.failure:
         raise outcome.failure
+
     roster = {party.address: terminal for terminal, party in enumerate(run.manifest.terminals)}
-    return outcome, [f for f in seen if f.party not in roster or inspection.settled(roster[f.party], signers)]
+
+    def had_its_say(terminal: int | None) -> bool:
+        return terminal is None or (inspection.settled(terminal, signers) and terminal not in whole.silent)
+
+    return outcome, [filed for filed in seen if whole.passed and had_its_say(roster.get(filed.party))]

@@ -16,6 +16,7 @@ from fedchain.recommender.reading import read_purchases
 from fedchain.recommender.shards import Shard
 from fedchain.training.parameters import weights_of
 from fedchain.training.rules import Learner
+from tests import reference
 
 
 @pytest.mark.parametrize("version", [1])
@@ -31,6 +32,8 @@ def test_a_released_home_store_and_model_open_whole(tmp_path, version):
             expected["run"],
             expected["model_hash"],
         )
+        assert any("no inspection" in caveat for caveat in judgement.caveats) == (version == 1)
+    assert reference.replay_store(tmp_path / "shop/store").model == expected["model_hash"]
     assert [(run.run, run.stage) for run in fedchain.runs(home=home)] == [(expected["run"], "final, disputed")]
     assert [anchored.model for anchored in fedchain.history(model, home=home).rounds] == expected["rounds"]
 
@@ -48,5 +51,8 @@ def test_a_released_home_store_and_model_open_whole(tmp_path, version):
     child = fedchain.train(
         orders, tmp_path / "child", items=tmp_path / "items.csv", parent=model, settings=settings, home=home
     )
-    assert child.run.rpartition(":")[0] == expected["run"].rpartition(":")[0], "the chain and registry carry on"
+    assert child.run.partition(":")[0] == expected["run"].partition(":")[0], "the chain carries on"
+    lineage = fedchain.audit(child.store, home=home).require().ancestors
+    assert (lineage[0].run, version == 1) == (expected["run"], any("format 1" in c for c in child.verification.caveats))
     assert fedchain.revoke(model, home=home).stage == "revoked", "the keys still sign"
+    assert fedchain.verify(child.model, home=home).finding.check == "revocation"

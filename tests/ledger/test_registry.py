@@ -1,17 +1,19 @@
+import re
 from dataclasses import replace
 from pathlib import Path
 
 import pytest
 
+import fedchain
 from fedchain.errors import Unavailable
 from fedchain.federation import costs
-from fedchain.ledger import registry as registry_module
 from fedchain.ledger.anchoring import Anchoring
 from fedchain.protocol.checks import Broken
 from fedchain.protocol.messages import Dispute, Reason, sign
 from fedchain.protocol.signing import Signer
 from tests.support import services
 from tests.support.proxy import proxy
+from tests.support.scripted import outcome
 
 
 @pytest.mark.parametrize("voters", [1, 10_000])
@@ -28,7 +30,7 @@ def test_every_party_can_prove_that_it_may_dispute(scripted):
     for signer in run.signers:
         signed = sign(run.run.ref, signer, Dispute(run.run.id, 1, Reason.OTHER, "0x"))
         run.registry.dispute(run.sender, run.run, signer.address, signed)
-    assert list(run.registry.disputes(run.run.id, 7)) == [signer.address for signer in run.signers]
+    assert [filed.party for filed in run.registry.disputes(run.run.id, 7)] == [signer.address for signer in run.signers]
 
 
 @pytest.mark.parametrize("terminals", [3, 70])
@@ -41,7 +43,8 @@ def test_the_estimate_covers_the_gas_and_storage_of_a_run(scripted, tmp_path, an
     run.finalise()
     last = int(services.rpc(anvil, "eth_blockNumber"), 16)
     blocks = (
-        services.rpc(anvil, "eth_getBlockByNumber", hex(n), False) for n in range(run.standing().opened_at, last + 1)
+        services.rpc(anvil, "eth_getBlockByNumber", hex(n), False)
+        for n in range(run.registry.logged("Opened", run.run.id, run.standing().opened_at)[0], last + 1)
     )
     gas = sum(int(block["gasUsed"], 16) for block in blocks)
     stored = sum(path.stat().st_size for path in Path(run.store.store.url).rglob("*") if path.is_file())
@@ -50,13 +53,71 @@ def test_the_estimate_covers_the_gas_and_storage_of_a_run(scripted, tmp_path, an
     assert stored <= estimate.storage_bytes <= 1.5 * stored
 
 
-def test_a_logged_manifest_counts_only_if_it_is_the_runs(scripted, monkeypatch):
-    honest = scripted()
-    assert honest.registry.logged_run(honest.run.id, honest.standing()).data == honest.run.data
-    for logged in (registry_module.logged_manifest(honest.run), b"junk", b""):
-        monkeypatch.setattr(registry_module, "logged_manifest", lambda _, logged=logged: logged)
-        run = scripted()
-        assert run.registry.logged_run(run.run.id, run.standing()) is None
+def test_no_name_or_setting_goes_on_the_chain(scripted, tmp_path, anvil):
+    run = scripted(home=tmp_path / "home", rpc=anvil)
+    block = services.rpc(anvil, "eth_getBlockByNumber", "latest", True)
+    words = re.findall(".{64}", block["transactions"][0]["input"][10:])
+    terms = run.run.terms
+    known = {int(value, 16) for value in (terms.manifest, terms.genesis, terms.parties, *terms.witnesses)}
+    assert {int(word, 16) for word in words} - known == {0, 32, 256, terms.threshold, len(terms.witnesses)}
+
+    ref, home = str(run.finish().run.ref), run.member_home(0)
+    with pytest.raises(fedchain.CannotTell, match="store="):
+        fedchain.history(ref, home=home, rpc=anvil)
+    assert fedchain.history(ref, home=home, rpc=anvil, store=run.store.store.url).members[0].name == "shop-0"
+
+
+@pytest.mark.parametrize("rules", ["berlin", "shanghai"])
+def test_a_disputed_run_under_older_rules(scripted, tmp_path, rules):
+    with services.anvil("--hardfork", rules) as url:
+        run = scripted(home=tmp_path / "home", rpc=url).finish()
+        assert run.verify()
+        fedchain.dispute(
+            run.model, round=2, reason="bad-record", home=run.member_home(0), rpc=url, store=run.store.store.url
+        )
+        assert outcome(run.verify()) == ("cannot tell", "disputes", 2)
+        assert run.audit()
+        assert run.verify()
+
+
+def test_a_chain_that_cannot_run_the_registry_is_refused_unpaid(tmp_path):
+    with services.anvil("--hardfork", "petersburg") as url:
+        with pytest.raises(fedchain.InputError, match="Berlin rules"):
+            fedchain.deploy(home=tmp_path / "home", rpc=url)
+        assert services.rpc(url, "eth_blockNumber") == "0x0"
+
+
+def test_settlement_and_history_do_not_trust_the_contracts_block_number(scripted, tmp_path, anvil):
+    """As on Arbitrum, the node's block numbers are far above those that contracts see."""
+    ahead = 10**6
+
+    def renumber(value, by):
+        return hex(max(int(value, 16) + by, 0)) if isinstance(value, str) and value.startswith("0x") else value
+
+    def answer(method, params):
+        if method in ("eth_call", "eth_getCode", "eth_getBlockByNumber"):
+            at = 0 if method == "eth_getBlockByNumber" else 1
+            params[at] = renumber(params[at], -ahead)
+        elif method == "eth_getLogs":
+            params[0] |= {end: renumber(params[0][end], -ahead) for end in ("fromBlock", "toBlock")}
+        elif method != "eth_blockNumber":
+            return None
+        result = services.rpc(anvil, method, *params)
+        if method == "eth_getLogs":
+            result = [log | {"blockNumber": renumber(log["blockNumber"], ahead)} for log in result]
+        elif method == "eth_getBlockByNumber":
+            result["number"] = renumber(result["number"], ahead)
+        return {"result": renumber(result, ahead) if method == "eth_blockNumber" else result}
+
+    with proxy(anvil) as provider:
+        run = scripted(home=tmp_path / "home", rpc=provider.url).finish()
+        provider.on_rpc(answer)
+        for depth in (2, 50, 2 * ahead):
+            assert outcome(run.verify(confirmations=depth)) == ("cannot tell", "final", None)
+        services.rpc(anvil, "anvil_mine", 2)
+        assert run.verify(confirmations=2)
+        history = fedchain.history(run.model, home=run.home.path)
+        assert (len(history.rounds), history.final_block > ahead) == (4, True)
 
 
 @pytest.mark.parametrize("refusal", [{"error": {"code": -32005, "message": "range too wide"}}, 413])

@@ -19,7 +19,9 @@ FIRST, SECOND, *REST = M.terminals
 @pytest.mark.parametrize(
     ("change", "said"),
     [
-        ({"format": 2}, "newer fedchain"),
+        ({"format": 3}, "newer fedchain"),
+        ({"format": 1}, "format 1 none"),
+        ({"scales": (1,)}, "scale for each tensor"),
         ({"groups": (5, 4)}, "every terminal"),
         ({"groups": (8, 2)}, "at least 3"),
         ({"groups_per_round": 3}, "more groups"),

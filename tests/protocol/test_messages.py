@@ -6,11 +6,31 @@ from eth_account.messages import encode_typed_data
 from hypothesis import given
 from hypothesis import strategies as st
 from msgspec import to_builtins
+from msgspec.structs import replace
 
 from fedchain.errors import InputError
 from fedchain.protocol.encoding import Malformed
 from fedchain.protocol.evidence import evidence_of, proven_records
-from fedchain.protocol.messages import Dispute, Key, Reason, Record, Revocation, Vote, Witness, digest, parse, sign
+from fedchain.protocol.messages import (
+    Answer,
+    Challenge,
+    Disclosure,
+    Dispute,
+    Key,
+    Key1,
+    Masks,
+    Reason,
+    Rebuttal,
+    Receipt,
+    Record,
+    Revocation,
+    Vote,
+    Withdrawal,
+    Witness,
+    digest,
+    parse,
+    sign,
+)
 from fedchain.protocol.run import RunRef
 from fedchain.protocol.signing import Signer, recover
 from tests.support.scripted import offline_run
@@ -19,15 +39,23 @@ RUN, _, COORDINATOR = offline_run()
 hashes = st.binary(min_size=32, max_size=32).map(lambda data: "0x" + data.hex())
 numbers = st.integers(0, 2**32 - 1)
 run = st.just(RUN.id)
-records = st.builds(
-    Record, run, numbers, hashes, st.tuples(numbers, numbers), st.lists(hashes).map(tuple), numbers, hashes
-)
+lists, byte_strings = st.lists(numbers).map(tuple), st.binary(max_size=610).map(lambda data: "0x" + data.hex())
+records = st.builds(Record, run, numbers, hashes, lists, st.lists(hashes).map(tuple), numbers, hashes, hashes)
 messages = st.one_of(
-    st.builds(Key, run, numbers, hashes, hashes),
+    st.builds(Key, run, numbers, st.lists(hashes).map(tuple)),
+    st.builds(Key1, run, numbers, hashes, hashes),
+    records.map(lambda record: replace(record, tally=None)),
+    st.builds(Receipt, run, hashes, hashes),
+    st.builds(Challenge, run, numbers, lists, lists),
+    st.builds(Answer, run, lists, lists, byte_strings),
+    st.builds(Masks, run, numbers, numbers, hashes, byte_strings),
+    st.builds(Disclosure, run, numbers, numbers, hashes),
+    st.builds(Withdrawal, run, hashes),
+    st.builds(Rebuttal, run, st.just(COORDINATOR.address), hashes),
     st.builds(Vote, run, numbers, hashes, hashes, hashes),
     records,
-    st.builds(Witness, run, numbers, hashes, hashes),
-    st.builds(Dispute, run, numbers, st.sampled_from(Reason), st.binary(max_size=514).map(lambda b: "0x" + b.hex())),
+    st.builds(Witness, run, numbers, hashes, hashes, st.booleans(), hashes),
+    st.builds(Dispute, run, numbers, st.sampled_from(Reason), byte_strings),
     st.builds(Revocation, run),
 )
 
@@ -37,7 +65,7 @@ def test_a_message_round_trips_and_any_wallet_library_checks_its_signature(messa
     signed = sign(RUN.ref, COORDINATOR, message)
     assert parse(type(message), signed.line()) == signed
 
-    name, members = message.TYPE.rstrip(")").split("(")
+    name, members = message.type_text.rstrip(")").split("(")
     types = {name: [dict(zip(("type", "name"), member.split(), strict=True)) for member in members.split(",")]}
     domain = {"name": "fedchain", "version": "1", "chainId": RUN.ref.chain, "verifyingContract": RUN.ref.registry}
     typed = encode_typed_data(domain, types, json.loads(json.dumps(to_builtins(message))))
@@ -55,11 +83,11 @@ def test_a_message_round_trips_and_any_wallet_library_checks_its_signature(messa
         (b'"round":1', b'"round":-1'),
         (b'"round":1', b'"round":1,"rows":5'),
         (b"0xab", b"0xAB"),
-        (b'"key"', b'"\\u006bey"'),
+        (b'"keys"', b'"\\u006beys"'),
     ],
 )
 def test_a_message_has_one_encoding(old, new):
-    line = sign(RUN.ref, COORDINATOR, Key(RUN.id, 1, RUN.id, "0x" + "ab" * 32)).line()
+    line = sign(RUN.ref, COORDINATOR, Key(RUN.id, 1, ("0x" + "ab" * 32,))).line()
     with pytest.raises(Malformed):
         parse(Key, line.replace(old, new, 1))
 

@@ -96,7 +96,10 @@ def test_false_metadata_on_the_chain(scripted, lie):
         (("coordinator", "records", 2), ("record", 2)),
         (("coordinator", "records", 4), ("record", 4)),
         ((3, "votes", 3), ("vote-file", 3)),
-        ((3, "keys", 3), ("group-keys", 3)),
+        ((3, "keys", 1), ("group-keys", 1)),
+        ((3, "inspection", 0), ("inspection", None)),
+        ((3, "inspection", 1), ("inspection", None)),
+        ((3, "witness"), ("inspection", None)),
     ],
     ids=str,
 )

@@ -57,6 +57,10 @@ def test_wrong_step(scripted):
     assert (report.finding.expected, report.finding.found) == (str(step), str(step + 1))
 
 
+def test_a_record_that_names_another_tally(scripted):
+    assert outcome(scripted().play(tally="0x" + "ab" * 32).finish().audit()) == ("broken", "tally", 1)
+
+
 def test_a_void_round_that_moves_the_weights(scripted):
     assert outcome(scripted().play({}, nudge=ONE_COORDINATE).finish().audit()) == ("broken", "model-hash", 1)
 
@@ -176,12 +180,11 @@ def test_an_illegal_open_vote(scripted):
     assert outcome(run.play(resigned(run, lambda _: minus_two)).finish().audit()) == ("broken", "vote-payload", 1)
 
 
-def test_an_illegal_group_sum(scripted):
+def test_an_illegal_group_sum_that_is_counted(scripted):
     run = scripted()
-    names = ", ".join(map(run.run.name, run.drawn))
     shifted = resigned(run, lambda payload: bytes((byte + 0x88) % 256 for byte in payload))
     report = run.play(shifted).finish().audit()
-    assert (outcome(report), report.finding.party) == (("broken", "group-sum", 1), names)
+    assert (outcome(report), report.finding.party) == (("broken", "group-sum", 1), "coordinator")
 
 
 @both_modes

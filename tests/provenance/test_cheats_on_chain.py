@@ -7,6 +7,7 @@ import pytest
 import fedchain
 from fedchain.ledger.registry import Registry, artefact
 from fedchain.ledger.sender import NotApplied, Sender
+from fedchain.protocol.messages import sign
 from fedchain.protocol.signing import Signer
 from fedchain.storage.model_folder import write_model
 from tests.support import services
@@ -66,7 +67,8 @@ def test_too_few_repeated_or_foreign_witness_signatures(scripted, last, error):
     run = scripted().play_out().anchor()
     signatures = run.signatures(run.signers[:5])
     if last != "nobody":
-        (extra,) = run.signatures([Signer() if last == "a stranger" else run.signers[0]]).values()
+        first = signatures[run.signers[0].address]
+        extra = sign(run.run.ref, Signer(), first.message) if last == "a stranger" else first
         signatures[run.signers[5].address] = extra
     with pytest.raises(NotApplied, match=error):
         run.registry.finalise(run.sender, run.run, signatures)

@@ -42,6 +42,8 @@ def with_absences(run, seed):
         {"terminals": 23, "votes": "open"},
         {"terminals": 4, "cohort": 1, "votes": "open"},
         {"terminals": 10, "lr": 100, "votes": "open"},
+        {"terminals": 5, "scales": (1, 2**31 - 1)},
+        {"terminals": 5, "scales": (3 * 2**16, 2**15)},
     ],
     ids=str,
 )
@@ -59,6 +61,8 @@ def test_a_run_with_absences_holds_and_an_independent_verifier_agrees(scripted, 
     slow = reference.replay_store(Path(run.store.store.url))
     assert (slow.run_id, slow.head, slow.model) == (run.run.id, run.standing().head, report.model_hash)
     assert (slow.weights, slow.cohorts) == (run.state.weights.tolist(), cohorts)
+    assert (slow.inspection, slow.inspection_hash) == (("passed",), run.standing().inspection)
+    assert slow.receipts == [a.round for a in run.anchors if a.voters]
 
 
 def mutations(data, chance):
@@ -72,7 +76,8 @@ def mutations(data, chance):
 def test_no_mutation_of_a_store_holds_or_crashes(scripted, votes):
     run, chance = scripted(terminals=3, rounds=2, votes=votes).finish(), random.Random(0)
     paths = sorted(path for path in Path(run.store.store.url).rglob("*") if path.is_file())
-    assert len(paths) == (18 if votes == "masked" else 12)
+    paths = [path for path in paths if path.parent.name not in ("tallies", "receipts")]  # An audit has the votes.
+    assert len(paths) == (27 if votes == "masked" else 24)
     for path in paths:
         data = path.read_bytes()
         for mutated in mutations(data, chance):
@@ -128,7 +133,7 @@ def test_a_check_that_never_ran_does_not_hold():
 def test_provenance_is_read_from_the_chain(scripted):
     run = scripted(terminals=5).play().anchor().play({}).play_out().anchor()
     receipt = run.registry.finalise(run.sender, run.run, run.signatures(run.signers[:3]))
-    history = fedchain.history(str(run.run.ref), home=run.member_home(0))
+    history = fedchain.history(str(run.run.ref), home=run.member_home(0), store=run.store.store.url)
     assert (history.trusted, history.stage, history.model_hash) == (False, "final", run.state.model)
     assert [member.name for member in history.members] == [f"shop-{i}" for i in range(5)]
     assert {witness.name for witness in history.witnesses if witness.signed} == {"shop-0", "shop-1", "shop-2"}

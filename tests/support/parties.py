@@ -34,7 +34,7 @@ class Federation:
         plan = open_planned(small_genesis(), fedchain.Settings(**settings), cards, (), self.store, context, False, None)
         self.run = plan.run
 
-    def play(self, present=None, *, coordinator_progress=silent, **options):
+    def play(self, present=None, *, coordinator_progress=silent, trainers=None, **options):
         """The outcome of the coordinator and then of each terminal present: a result, or an error."""
         homes = self.homes if present is None else [self.homes[i] for i in present]
         with ThreadPoolExecutor(len(homes) + 1) as pool:
@@ -46,7 +46,10 @@ class Federation:
                     home=self.home,
                     progress=coordinator_progress,
                 ),
-                *(pool.submit(terminal, self.run, self.store, home, rpc=self.rpc, **options) for home in homes),
+                *(
+                    pool.submit(terminal, self.run, self.store, home, rpc=self.rpc, train=train, **options)
+                    for home, train in zip(homes, trainers or [random_votes] * len(homes), strict=True)
+                ),
             ]
             return [party.exception() or party.result() for party in parties]
 

@@ -244,7 +244,7 @@ def test_separate_parties_each_bring_their_own_code(tmp_path, anvil):
     ).run
 
     def terminal(i, module):
-        options = {"store": store, "home": homes[i], "rpc": anvil, "follow_tally": i == 2}
+        options = {"store": store, "home": homes[i], "rpc": anvil}
         return fedchain.module_terminal(run, module, loss, share(i), f"{homes[i]}-out", **options)
 
     with pytest.raises(fedchain.InputError, match="differs"):
