@@ -295,6 +295,9 @@ contract Registry {
         _revoke(id, run, _majorityFor(run, _digest(abi.encode(REVOCATION_TYPE, id)), witnesses, signatures));
     }
 
+    // Slither takes every field of a run for a block time, because some are. These functions compare none of those.
+    // slither-disable-start timestamp
+
     /// @notice Whether `model` is the final model of the run, with no pending dispute, and whether each of its
     /// ancestors in this registry is final or closed, and so not revoked. Of an ancestor elsewhere, ask its registry.
     function stands(bytes32 id, bytes32 model) external view returns (bool) {
@@ -312,12 +315,20 @@ contract Registry {
         return _disputes[id][index];
     }
 
-    /// @notice The nearest ancestor that is in another registry, or is neither final nor closed. Zero if none is.
+    /// @notice The nearest ancestor that is in another registry, or is neither final nor closed.
     /// @dev The line cannot loop, as a run's id is a hash of its parent's.
+    /// @return parent All zero if there is no such ancestor.
     function nextAncestor(bytes32 id) public view returns (Parent memory parent) {
         parent = _runs[id].parent;
         while (_isHere(parent) && _witnessed(_runs[parent.id])) parent = _runs[parent.id].parent;
     }
+
+    function _isHere(Parent memory parent) private view returns (bool) {
+        // slither-disable-next-line incorrect-equality
+        return parent.chain == block.chainid && parent.registry == address(this);
+    }
+
+    // slither-disable-end timestamp
 
     function _end(bytes32 id, uint32 index, Outcome outcome) private returns (Dispute memory) {
         Filed storage filed = _disputes[id][index];
@@ -342,10 +353,6 @@ contract Registry {
 
     function _witnessed(Run storage run) private view returns (bool) {
         return run.stage == Stage.Final || run.stage == Stage.Closed;
-    }
-
-    function _isHere(Parent memory parent) private view returns (bool) {
-        return parent.chain == block.chainid && parent.registry == address(this);
     }
 
     function _majorityFor(
