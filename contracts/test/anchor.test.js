@@ -1,8 +1,8 @@
 const assert = require("node:assert/strict");
 const fc = require("fast-check");
 const fuzz = require("./support/fuzz");
-const { STRANGER, Stage, refuses } = require("./support/registry");
-const { MEMBERS, Run, batch } = require("./support/run");
+const { STRANGER, refuses } = require("./support/registry");
+const { MEMBERS, NOT_OPEN, Run, batch } = require("./support/run");
 
 describe("anchor", () => {
   it("logs each round, and keeps their count, hash chain and last model, however they are batched", async () => {
@@ -12,11 +12,11 @@ describe("anchor", () => {
       const opened = await run.state();
       let rounds = 0n;
       for (const anchors of batches) {
-        const { events, block } = await run.anchor(anchors);
+        const { events, time } = await run.anchor(anchors);
         const expected = anchors.map((anchor) => ({ name: "Anchored", run: run.id, round: ++rounds, ...anchor }));
         assert.deepEqual(events, expected);
         const model = anchors.at(-1).model;
-        assert.deepEqual(await run.state(), { ...opened, rounds, anchoredAt: block, head: run.head, model });
+        assert.deepEqual(await run.state(), { ...opened, rounds, anchoredAt: time, head: run.head, model });
       }
     });
   });
@@ -51,7 +51,7 @@ describe("anchor", () => {
     await refuses(run.anchor([]), "NoRounds()");
   });
 
-  for (const [stage, found] of [["unopened", Stage.Unknown], ["final", Stage.Final], ["revoked", Stage.Revoked]]) {
+  for (const [stage, found] of Object.entries(NOT_OPEN)) {
     it(`refuses a run that is ${stage}`, async () => {
       const run = await Run[stage]();
       await refuses(run.anchor(batch(1)), `WrongStage(${found})`);

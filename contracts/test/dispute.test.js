@@ -3,7 +3,7 @@ const { hexlify, id } = require("ethers");
 const fc = require("fast-check");
 const fuzz = require("./support/fuzz");
 const { malleate } = require("./support/protocol");
-const { Reason, Registry, Stage, refuses } = require("./support/registry");
+const { Outcome, Reason, Registry, Stage, refuses } = require("./support/registry");
 const { MEMBERS, OUTSIDER, Run, WITNESSES } = require("./support/run");
 
 const [member, otherMember] = MEMBERS;
@@ -17,15 +17,15 @@ describe("dispute", () => {
 
   it("records any claim that a member or witness signed, whoever submits it", async () => {
     const keys = [...MEMBERS, ...WITNESSES.slice(0, 5)];
-    const claims = fc.record({ round: fuzz.uint32, reason: fuzz.reason, evidence: fuzz.bytes(0, 514) });
+    const claims = fc.record({ round: fuzz.uint32, reason: fuzz.reason, evidence: fuzz.bytes(0, 610) });
     await fuzz.forAll(fc.tuple(fc.nat(keys.length - 1), claims, fuzz.caller), async ([position, claim, from]) => {
       const run = await Run.anchored();
       const before = await run.state();
       const party = keys[position].address;
       const { events } = await run.dispute(await run.complaint(keys[position], claim), { from });
       assert.deepEqual(events, [{ name: "Disputed", run: run.id, party, round: claim.round, reason: claim.reason }]);
-      assert.deepEqual(await run.registry.view("disputeOf", run.id, 0), { party, ...claim });
-      assert.deepEqual(await run.state(), { ...before, disputes: 1n });
+      assert.deepEqual(await run.disputeOf(0), { claim: { party, ...claim }, outcome: Outcome.Pending });
+      assert.deepEqual(await run.state(), { ...before, disputes: 1n, pending: 1n });
     });
   });
 
@@ -35,18 +35,22 @@ describe("dispute", () => {
     assert.equal((await run.state()).disputes, 1n);
   });
 
-  it("takes 514 bytes of evidence, but not 515", async () => {
+  it("takes 610 bytes of evidence, but not 611", async () => {
     const filler = (length) => hexlify(new Uint8Array(length).fill(7));
-    await refuses(run.dispute(await run.complaint(member, { evidence: filler(515) })), "EvidenceTooLong()");
-    await run.dispute(await run.complaint(member, { evidence: filler(514) }));
-    assert.equal((await run.registry.view("disputeOf", run.id, 0)).evidence, filler(514));
+    await refuses(run.dispute(await run.complaint(member, { evidence: filler(611) })), "EvidenceTooLong()");
+    await run.dispute(await run.complaint(member, { evidence: filler(610) }));
+    assert.equal((await run.disputeOf(0)).claim.evidence, filler(610));
   });
 
-  it("refuses a party's second dispute, whether replayed or new", async () => {
-    const complaint = await run.complaint(member);
-    await run.dispute(complaint);
-    await refuses(run.dispute(complaint), "AlreadyDisputed()");
-    await refuses(run.dispute(await run.complaint(member, { round: 3n, reason: Reason.Other })), "AlreadyDisputed()");
+  it("takes one dispute from a party for each reason, and no second, whether replayed or new", async () => {
+    for (const reason of Object.values(Reason)) {
+      const complaint = await run.complaint(member, { reason });
+      await run.dispute(complaint);
+      await refuses(run.dispute(complaint), "AlreadyDisputed()");
+      await refuses(run.dispute(await run.complaint(member, { reason, round: 3n })), "AlreadyDisputed()");
+    }
+    const { disputes, pending } = await run.state();
+    assert.deepEqual({ disputes, pending }, { disputes: 4n, pending: 4n });
   });
 
   it("lets a party dispute each of its runs", async () => {
@@ -99,21 +103,25 @@ describe("dispute", () => {
   }
 
   it("refuses a reason that does not exist", async () => {
-    await refuses(run.dispute(await run.complaint(member, { reason: 3n })), "()");
+    await refuses(run.dispute(await run.complaint(member, { reason: 4n })), "()");
   });
 
-  it("takes BadRecord after finalisation", async () => {
-    await run.finalise();
-    const before = await run.state();
-    await run.dispute(await run.complaint(member, { reason: Reason.BadRecord }));
-    assert.deepEqual(await run.state(), { ...before, disputes: 1n });
-  });
+  for (const [stage, found] of [["final", Stage.Final], ["closed", Stage.Closed]]) {
+    for (const reason of ["BadRecord", "Inspection"]) {
+      it(`takes ${reason} once the run is ${stage}`, async () => {
+        const run = await Run[stage]();
+        const before = await run.state();
+        await run.dispute(await run.complaint(member, { reason: Reason[reason] }));
+        assert.deepEqual(await run.state(), { ...before, disputes: 1n, pending: 1n });
+      });
+    }
 
-  for (const reason of ["LeftOut", "Other"]) {
-    it(`refuses ${reason} after finalisation`, async () => {
-      await run.finalise();
-      await refuses(run.dispute(await run.complaint(member, { reason: Reason[reason] })), `WrongStage(${Stage.Final})`);
-    });
+    for (const reason of ["LeftOut", "Other"]) {
+      it(`refuses ${reason} once the run is ${stage}`, async () => {
+        const run = await Run[stage]();
+        await refuses(run.dispute(await run.complaint(member, { reason: Reason[reason] })), `WrongStage(${found})`);
+      });
+    }
   }
 
   for (const [stage, found] of [["unopened", Stage.Unknown], ["revoked", Stage.Revoked]]) {

@@ -1,37 +1,81 @@
 const assert = require("node:assert/strict");
-const { id } = require("ethers");
+const { ZeroHash, id } = require("ethers");
 const fc = require("fast-check");
 const fuzz = require("./support/fuzz");
+const { inspectionHash } = require("./support/protocol");
 const { Reason, Stage, refuses } = require("./support/registry");
-const { MEMBERS, Run, batch, bitmap } = require("./support/run");
+const { MEMBERS, NOT_OPEN, Run, batch, bitmap } = require("./support/run");
 const { checksWitnessSignatures } = require("./support/witness-checks");
 
 describe("finalise", () => {
-  it("makes the last model final, for any caller, exactly when the threshold is met", async () => {
-    await fuzz.forAll(fc.tuple(fuzz.panel, fuzz.caller), async ([{ witnessCount, threshold, signers }, from]) => {
-      const run = await Run.anchored({ witnessCount, threshold });
-      const before = await run.state();
-      const call = run.finalise(await run.signatures("Witness", signers), { from });
-      if (signers.length < threshold) return refuses(call, `TooFewSignatures(${threshold}, ${signers.length})`);
+  for (const [effect, finished, stage] of [["finalises", true, Stage.Final], ["closes", false, Stage.Closed]]) {
+    it(`${effect} a run, for any caller, exactly when the threshold is met`, async () => {
+      const transcripts = fc.array(fuzz.bytes32, { minLength: 9, maxLength: 9 });
+      await fuzz.forAll(fc.tuple(fuzz.panel, transcripts, fuzz.caller), async ([panel, transcripts, from]) => {
+        const { witnessCount, threshold, signers } = panel;
+        const run = Object.assign(await Run.anchored({ witnessCount, threshold }), { transcripts });
+        const before = await run.state();
+        const call = run.finalise(await run.signatures("Witness", signers, { finished }), { from, finished });
+        if (signers.length < threshold) return refuses(call, `TooFewSignatures(${threshold}, ${signers.length})`);
 
-      const { events, block } = await call;
-      const bits = bitmap(signers);
-      assert.deepEqual(events, [{ name: "Finalised", run: run.id, model: run.model, head: run.head, signers: bits }]);
-      assert.deepEqual(await run.state(), { ...before, stage: Stage.Final, finalisedAt: block, signers: bits });
+        const { events, time } = await call;
+        const { model, head } = run;
+        const bits = bitmap(signers);
+        const inspection = inspectionHash(signers.map((i) => transcripts[i]));
+        assert.deepEqual(events, [{ name: "Finalised", run: run.id, model, head, signers: bits, finished }]);
+        assert.deepEqual(await run.state(), { ...before, stage, finalisedAt: time, signers: bits, inspection });
+      });
     });
+
+    it(`never ${effect} a run on signatures that say finished is ${!finished}`, async () => {
+      const run = await Run.anchored();
+      const contrary = await run.signatures("Witness", [0, 1, 2], { finished: !finished });
+      await refuses(run.finalise(contrary, { finished }), "BadSignature(0)");
+      const agreeing = await run.signatures("Witness", [0, 1], { finished });
+      await refuses(run.finalise(agreeing.with(2, contrary[2]), { finished }), "BadSignature(2)");
+    });
+  }
+
+  it("leaves the transcript of a witness who did not sign out of the inspection hash", async () => {
+    const run = await Run.anchored();
+    const { transcripts } = run;
+    await run.finalise(await run.signatures("Witness", [0, 2, 4]), { transcripts });
+    assert.equal((await run.state()).inspection, inspectionHash([transcripts[0], transcripts[2], transcripts[4]]));
+  });
+
+  it("hashes in each signer's transcript, even if they are equal or zero", async () => {
+    const run = await Run.anchored();
+    run.transcripts.fill(ZeroHash);
+    await run.finalise();
+    assert.equal((await run.state()).inspection, inspectionHash(Array(5).fill(ZeroHash)));
+  });
+
+  it("refuses a transcript that its witness did not sign, even if another witness did", async () => {
+    const run = await Run.anchored();
+    for (const transcript of [id("other"), ZeroHash, run.transcripts[2]]) {
+      await refuses(run.finalise(undefined, { transcripts: run.transcripts.with(3, transcript) }), "BadSignature(3)");
+    }
+  });
+
+  it("refuses more or fewer transcripts than witnesses", async () => {
+    const run = await Run.anchored();
+    for (const transcripts of [[], run.transcripts.slice(0, 4), [...run.transcripts, ZeroHash]]) {
+      await refuses(run.finalise(undefined, { transcripts }), "BadWitnessList()");
+    }
   });
 
   it("needs the run's threshold where that is above a majority", async () => {
     const run = await Run.anchored({ threshold: 4 });
     await refuses(run.finalise(await run.signatures("Witness", [0, 2, 4])), "TooFewSignatures(4, 3)");
+    await refuses(run.close(await run.signatures("Witness", [0, 2, 4], { finished: false })), "TooFewSignatures(4, 3)");
   });
 
   it("goes ahead despite a dispute, which stays on record", async () => {
     const run = await Run.anchored();
     await run.dispute(await run.complaint(MEMBERS[0], { reason: Reason.LeftOut }));
     await run.finalise();
-    const { stage, disputes } = await run.state();
-    assert.deepEqual({ stage, disputes }, { stage: Stage.Final, disputes: 1n });
+    const { stage, disputes, pending } = await run.state();
+    assert.deepEqual({ stage, disputes, pending }, { stage: Stage.Final, disputes: 1n, pending: 1n });
   });
 
   for (const [field, value] of Object.entries({ round: 2, head: id("other"), model: id("other") })) {
@@ -48,20 +92,17 @@ describe("finalise", () => {
     await refuses(run.finalise(signatures), "BadSignature(0)");
   });
 
-  it("refuses signatures that were given to revoke", async () => {
-    const run = await Run.anchored();
-    await refuses(run.finalise(await run.signatures("Revocation")), "BadSignature(0)");
-  });
-
   it("refuses a run with no rounds", async () => {
     const run = await Run.opened();
     await refuses(run.finalise(), "NoRounds()");
+    await refuses(run.close(), "NoRounds()");
   });
 
-  for (const [stage, found] of [["unopened", Stage.Unknown], ["final", Stage.Final], ["revoked", Stage.Revoked]]) {
+  for (const [stage, found] of Object.entries(NOT_OPEN)) {
     it(`refuses a run that is ${stage}`, async () => {
       const run = await Run[stage]();
       await refuses(run.finalise(), `WrongStage(${found})`);
+      await refuses(run.close(), `WrongStage(${found})`);
     });
   }
 

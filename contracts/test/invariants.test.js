@@ -1,19 +1,38 @@
 // Sends random operations from random callers to runs that share a registry, and compares them with a small model.
 const assert = require("node:assert/strict");
-const { id } = require("ethers");
+const { ZeroHash, id } = require("ethers");
 const fc = require("fast-check");
 const fuzz = require("./support/fuzz");
-const { nextHead } = require("./support/protocol");
-const { COORDINATOR, STRANGER, Reason, Refusal, Registry, Stage } = require("./support/registry");
-const { MEMBERS, OUTSIDER, Run, WITNESSES } = require("./support/run");
+const { inspectionHash, nextHead } = require("./support/protocol");
+const { COORDINATOR, STRANGER, Outcome, Reason, Refusal, Registry, Stage } = require("./support/registry");
+const { MEMBERS, NO_PARENT, OUTSIDER, Run, WITNESSES, batch } = require("./support/run");
 
-// The runs have the same three witnesses, and the first two differ only in their coordinator.
+// The runs have the same three witnesses. The first two differ only in their coordinator, and the others descend
+// from the first.
 const RUNS = [
   { coordinator: COORDINATOR, threshold: 2 },
   { coordinator: STRANGER, threshold: 2 },
-  { coordinator: COORDINATOR, threshold: 3, manifest: id("other") },
+  { coordinator: COORDINATOR, threshold: 3, manifest: id("other"), parentAt: 0 },
+  { coordinator: STRANGER, threshold: 2, parentAt: 2 },
 ];
 const DISPUTANTS = [MEMBERS[0], MEMBERS[1], WITNESSES[0], OUTSIDER];
+const ABSENT = { party: MEMBERS[0].address, round: 0n, reason: Reason.Other, evidence: "0x" };
+
+// The stages that a run may be in after an operation, by the stage before it.
+const NEXT = {
+  [Stage.Unknown]: [Stage.Open],
+  [Stage.Open]: [Stage.Open, Stage.Final, Stage.Closed, Stage.Revoked],
+  [Stage.Final]: [Stage.Final, Stage.Revoked],
+  [Stage.Closed]: [Stage.Closed, Stage.Revoked],
+  [Stage.Revoked]: [Stage.Revoked],
+};
+
+const witnessed = (model) => [Stage.Final, Stage.Closed].includes(model.stage);
+const pending = (model) => model.disputes.filter(({ outcome }) => outcome === Outcome.Pending).length;
+const isPending = (model, index) => model.disputes[index]?.outcome === Outcome.Pending;
+const ending = (outcome) => (model, { index }) => ({
+  disputes: model.disputes.with(index, { ...model.disputes[index], outcome }),
+});
 
 // The model: when each operation is allowed, and what it changes. Revoking ends a run, so it has the least weight.
 const OPERATIONS = {
@@ -31,21 +50,42 @@ const OPERATIONS = {
     change: (model, { anchors }) => ({ rounds: model.rounds + anchors.length }),
   },
   finalise: {
-    weight: 5,
-    send: async (run, { signers, from }) => run.finalise(await run.signatures("Witness", signers), { from }),
+    weight: 7,
+    send: async (run, { signers, finished, from }) =>
+      run.finalise(await run.signatures("Witness", signers, { finished }), { from, finished }),
     allowed: (run, model, { signers }) =>
       model.stage === Stage.Open && model.rounds > 0 && signers.length >= run.terms.threshold,
-    change: () => ({ stage: Stage.Final }),
+    change: (model, { finished }) => ({ stage: finished ? Stage.Final : Stage.Closed }),
   },
   dispute: {
     weight: 4,
     send: async (run, { party, reason, from }) =>
       run.dispute(await run.complaint(DISPUTANTS[party], { reason }), { from }),
     allowed: (run, model, { party, reason }) =>
-      (model.stage === Stage.Open || (model.stage === Stage.Final && reason === Reason.BadRecord)) &&
+      (model.stage === Stage.Open || (witnessed(model) && [Reason.BadRecord, Reason.Inspection].includes(reason))) &&
       DISPUTANTS[party] !== OUTSIDER &&
-      !model.disputants.includes(party),
-    change: (model, { party }) => ({ disputants: [...model.disputants, party] }),
+      !model.disputes.some((filed) => filed.party === party && filed.reason === reason),
+    change: (model, { party, reason }) => ({
+      disputes: [...model.disputes, { party, reason, outcome: Outcome.Pending }],
+    }),
+  },
+  withdrawDispute: {
+    weight: 6,
+    send: (run, { party, index, from }) => {
+      const signature = run.signature(DISPUTANTS[party], "Withdrawal", run.naming(run.claims[index] ?? ABSENT));
+      return run.withdrawDispute(signature, { from, index });
+    },
+    allowed: (run, model, { party, index }) => isPending(model, index) && model.disputes[index].party === party,
+    change: ending(Outcome.Withdrawn),
+  },
+  answerDispute: {
+    weight: 2,
+    send: async (run, { signers, index, from }) => {
+      const signatures = await run.signatures("Rebuttal", signers, run.naming(run.claims[index] ?? ABSENT));
+      return run.answerDispute(signatures, { from, index });
+    },
+    allowed: (run, model, { signers, index }) => isPending(model, index) && signers.length >= 2,
+    change: ending(Outcome.Answered),
   },
   revoke: {
     weight: 1,
@@ -57,7 +97,7 @@ const OPERATIONS = {
     weight: 1,
     send: async (run, { signers, from }) =>
       run.revokeByWitnesses(await run.signatures("Revocation", signers), { from }),
-    allowed: (run, model, { signers }) => [Stage.Open, Stage.Final].includes(model.stage) && signers.length >= 2,
+    allowed: (run, model, { signers }) => (model.stage === Stage.Open || witnessed(model)) && signers.length >= 2,
     change: () => ({ stage: Stage.Revoked }),
   },
 };
@@ -69,9 +109,22 @@ const call = fc.record({
   anchors: fc.array(fuzz.anchor, { maxLength: 3 }),
   skip: fc.constantFrom(0, 0, 0, 0, 0, 0, -1, 1),
   signers: fc.oneof(fc.constant([0, 1, 2]), fc.subarray([0, 1, 2])),
-  party: fc.nat(DISPUTANTS.length - 1),
+  party: fc.oneof(fc.constant(0), fc.nat(DISPUTANTS.length - 1)),
   reason: fuzz.reason,
+  finished: fc.constantFrom(true, true, false),
+  index: fc.constantFrom(0, 0, 0, 1, 2),
 });
+
+/** The calls that make a run final. */
+function finishing(target) {
+  const args = { target, from: RUNS[target].coordinator, anchors: batch(1), skip: 0, signers: [0, 1, 2] };
+  return ["open", "anchor", "finalise"].map((name) => ({ name, finished: true, ...args }));
+}
+
+// Chance alone seldom makes a whole lineage final, so some sequences start from one.
+const sequence = fc
+  .tuple(fc.constantFrom([], [], [0, 2, 3]), fc.array(call, { maxLength: 200, size: "max" }))
+  .map(([finals, calls]) => [...finals.flatMap(finishing), ...calls]);
 
 /** The receipt, or null if the registry refused. */
 async function attempt(sent) {
@@ -85,18 +138,34 @@ async function attempt(sent) {
 
 async function checkModel(run, model, state) {
   assert.deepEqual(
-    [state.stage, state.rounds, state.disputes],
-    [model.stage, BigInt(model.rounds), BigInt(model.disputants.length)],
+    [state.stage, state.rounds, state.disputes, state.pending],
+    [model.stage, model.rounds, model.disputes.length, pending(model)].map(BigInt),
   );
-  assert.equal(await run.stands(), model.stage === Stage.Final && model.disputants.length === 0);
+  for (const [index, { outcome }] of model.disputes.entries()) {
+    assert.deepEqual(await run.disputeOf(index), { claim: run.claims[index], outcome });
+  }
+}
+
+/** Checks the views that depend on other runs, and adds to `seen` how a sound child fared. */
+async function checkLineage(runs, models, seen) {
+  for (const [i, model] of models.entries()) {
+    if (model.stage === Stage.Unknown) continue;
+    let at = RUNS[i].parentAt;
+    while (at !== undefined && witnessed(models[at])) at = RUNS[at].parentAt;
+    const sound = model.stage === Stage.Final && pending(model) === 0;
+    assert.deepEqual(await runs[i].nextAncestor(), runs[at]?.asParent ?? NO_PARENT);
+    assert.equal(await runs[i].stands(), sound && at === undefined);
+    if (sound && "parentAt" in RUNS[i]) seen.add(at === undefined ? "a child stood" : "a child fell");
+  }
 }
 
 function checkInvariants(run, before, after, log) {
   const logged = (name) => log.filter((event) => event.run === run.id && event.name === name);
+  const timeOf = (name) => logged(name).at(-1)?.time ?? 0n;
 
-  assert.ok(after.stage >= before.stage, "the stage went back");
-  if (before.stage >= Stage.Final) {
-    for (const field of ["rounds", "head", "model", "signers", "finalisedAt"]) {
+  assert.ok(NEXT[before.stage].includes(after.stage), `the stage went from ${before.stage} to ${after.stage}`);
+  if (![Stage.Unknown, Stage.Open].includes(before.stage)) {
+    for (const field of ["rounds", "head", "model", "signers", "inspection", "finalisedAt"]) {
       assert.equal(after[field], before[field], `${field} changed after the run ended`);
     }
   }
@@ -105,15 +174,31 @@ function checkInvariants(run, before, after, log) {
     assert.equal(after.head, anchors.reduce(nextHead, run.id), "the head is not the chain of the events");
     assert.equal(after.model, anchors.at(-1)?.model ?? run.terms.genesis, "the model is not the last logged");
   }
-  const parties = logged("Disputed").map((event) => event.party);
-  assert.equal(new Set(parties).size, parties.length, "a party disputed twice");
+  assert.deepEqual(
+    [after.openedAt, after.anchoredAt, after.finalisedAt, after.revokedAt],
+    ["Opened", "Anchored", "Finalised", "Revoked"].map(timeOf),
+    "the times are not those of the events",
+  );
+  const signed = run.transcripts.filter((_, i) => (after.signers >> BigInt(i)) & 1n);
+  assert.equal(after.inspection, inspectionHash(signed), "the inspection hash is not that of the signers");
+  assert.equal(after.inspection === ZeroHash, logged("Finalised").length === 0, "a run ended with no inspection");
+
+  const filed = logged("Disputed").map(({ party, reason }) => `${party} ${reason}`);
+  const ended = logged("DisputeEnded").map(({ index }) => index);
+  assert.equal(new Set(filed).size, filed.length, "a party disputed twice for one reason");
+  assert.equal(new Set(ended).size, ended.length, "a dispute ended twice");
+  assert.equal(after.pending, BigInt(filed.length - ended.length), "the pending count is not that of the events");
 }
 
 /** Plays the calls on a new registry, and adds to `seen` what each operation met. */
 async function play(calls, seen) {
   const registry = await Registry.deploy();
-  const runs = await Promise.all(RUNS.map((options) => Run.unopened({ registry, witnessCount: 3, ...options })));
-  const models = runs.map(() => ({ stage: Stage.Unknown, rounds: 0, disputants: [] }));
+  const runs = [];
+  for (const { parentAt, ...options } of RUNS) {
+    const parent = runs[parentAt]?.asParent ?? NO_PARENT;
+    runs.push(await Run.unopened({ registry, witnessCount: 3, parent, ...options }));
+  }
+  const models = runs.map(() => ({ stage: Stage.Unknown, rounds: 0, disputes: [] }));
   const readStates = () => Promise.all(runs.map((run) => run.state()));
   const log = [];
   let before = await readStates();
@@ -126,10 +211,11 @@ async function play(calls, seen) {
     if (!receipt) continue;
 
     Object.assign(model, operation.change(model, args));
-    log.push(...receipt.events);
+    log.push(...receipt.events.map((event) => ({ ...event, time: receipt.time })));
     const after = await readStates();
     assert.deepEqual(after.toSpliced(target, 1), before.toSpliced(target, 1), `${name} touched another run`);
     await checkModel(run, model, after[target]);
+    await checkLineage(runs, models, seen);
     checkInvariants(run, before[target], after[target], log);
     before = after;
   }
@@ -138,11 +224,11 @@ async function play(calls, seen) {
 describe("any sequence of operations", () => {
   it("follows the model and keeps the invariants", async () => {
     const seen = new Set();
-    await fuzz.forAll(fc.array(call, { maxLength: 120, size: "max" }), (calls) => play(calls, seen));
+    await fuzz.forAll(sequence, (calls) => play(calls, seen));
 
     // Sequences that never get far would keep every invariant.
     const outcomes = Object.keys(OPERATIONS).flatMap((name) => [`${name} accepted`, `${name} refused`]);
     const stages = Object.values(Stage).map((stage) => `a call in stage ${stage}`);
-    assert.deepEqual(seen, new Set([...outcomes, ...stages]));
-  });
+    assert.deepEqual(seen, new Set([...outcomes, ...stages, "a child stood", "a child fell"]));
+  }).timeout(300_000);
 });

@@ -1,5 +1,5 @@
 const assert = require("node:assert/strict");
-const { ZeroAddress, id } = require("ethers");
+const { ZeroAddress, ZeroHash, id } = require("ethers");
 const fc = require("fast-check");
 const fuzz = require("./support/fuzz");
 const { witnessesHash } = require("./support/protocol");
@@ -9,39 +9,42 @@ const { Run, WITNESSES, addresses } = require("./support/run");
 describe("open", () => {
   it("stores and logs any valid terms under the id that a client computes", async () => {
     const { bytes32 } = fuzz;
-    const hashes = fc.record({ manifest: bytes32, genesis: bytes32, parent: bytes32, parties: bytes32 });
-    const cases = fc.tuple(hashes, fuzz.panel, fuzz.caller, fuzz.bytes(0, 200));
-    await fuzz.forAll(cases, async ([terms, { witnessCount, threshold }, coordinator, manifest]) => {
+    const hashes = fc.record({ manifest: bytes32, genesis: bytes32, parent: fuzz.parent, parties: bytes32 });
+    const cases = fc.tuple(hashes, fuzz.panel, fuzz.caller);
+    await fuzz.forAll(cases, async ([terms, { witnessCount, threshold }, coordinator]) => {
       const run = await Run.unopened({ coordinator, witnessCount, threshold, ...terms });
-      const { events, block } = await run.open(manifest);
-      assert.deepEqual(events, [{ name: "Opened", run: run.id, coordinator, parent: terms.parent, manifest }]);
+      const { events, time } = await run.open();
+      assert.deepEqual(events, [{ name: "Opened", run: run.id, coordinator, parent: terms.parent.id }]);
       assert.deepEqual(await run.state(), {
         coordinator,
         stage: Stage.Open,
         threshold: BigInt(threshold),
         rounds: 0n,
         disputes: 0n,
-        openedAt: block,
+        pending: 0n,
+        openedAt: time,
         anchoredAt: 0n,
         finalisedAt: 0n,
+        revokedAt: 0n,
         signers: 0n,
         head: run.id,
         model: terms.genesis,
-        parent: terms.parent,
+        parent: { ...terms.parent },
         parties: terms.parties,
         witnesses: witnessesHash(run.terms.witnesses),
+        inspection: ZeroHash,
       });
     });
   });
 
   it("returns the id to its caller", async () => {
     const run = await Run.unopened();
-    assert.equal(await run.registry.view("open", run.terms, "0x"), run.id);
+    assert.equal(await run.registry.view("open", run.terms), run.id);
   });
 
   it("does not let a stranger take a run's id by sending its terms first", async () => {
     const run = await Run.unopened();
-    const { events } = await run.registry.send(STRANGER, "open", run.terms, "0x");
+    const { events } = await run.registry.send(STRANGER, "open", run.terms);
     assert.notEqual(events[0].run, run.id);
     await run.open();
     assert.equal((await run.state()).coordinator, run.coordinator);
@@ -49,14 +52,22 @@ describe("open", () => {
 
   it("gives the same terms another id on another registry", async () => {
     const run = await Run.opened();
-    const { events } = await (await Registry.deploy()).send(run.coordinator, "open", run.terms, "0x");
+    const { events } = await (await Registry.deploy()).send(run.coordinator, "open", run.terms);
     assert.notEqual(events[0].run, run.id);
   });
 
-  for (const stage of ["opened", "final", "revoked"]) {
-    it(`refuses to open again a run that is ${stage}, even with other manifest bytes`, async () => {
+  for (const [field, value] of Object.entries({ id: id("other"), chain: 1n, registry: STRANGER })) {
+    it(`gives another id to terms that differ only in the parent's ${field}`, async () => {
+      const run = await (await Run.final()).child("opened");
+      const terms = { ...run.terms, parent: { ...run.terms.parent, [field]: value } };
+      assert.notEqual(await run.registry.view("open", terms), run.id);
+    });
+  }
+
+  for (const stage of ["opened", "final", "closed", "revoked"]) {
+    it(`refuses to open again a run that is ${stage}`, async () => {
       const run = await Run[stage]();
-      await refuses(run.open(id("other bytes")), "AlreadyOpened()");
+      await refuses(run.open(), "AlreadyOpened()");
     });
   }
 

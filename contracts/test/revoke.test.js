@@ -2,7 +2,7 @@ const assert = require("node:assert/strict");
 const fc = require("fast-check");
 const fuzz = require("./support/fuzz");
 const { STRANGER, Stage, refuses } = require("./support/registry");
-const { Run, bitmap, majority } = require("./support/run");
+const { NOT_OPEN, Run, bitmap, majority } = require("./support/run");
 const { checksWitnessSignatures } = require("./support/witness-checks");
 
 describe("revoke", () => {
@@ -10,9 +10,9 @@ describe("revoke", () => {
     it(`lets the coordinator revoke a run that is ${stage}, and keeps its history`, async () => {
       const run = await Run[stage]();
       const before = await run.state();
-      const { events } = await run.revoke();
+      const { events, time } = await run.revoke();
       assert.deepEqual(events, [{ name: "Revoked", run: run.id, signers: 0n }]);
-      assert.deepEqual(await run.state(), { ...before, stage: Stage.Revoked });
+      assert.deepEqual(await run.state(), { ...before, stage: Stage.Revoked, revokedAt: time });
     });
   }
 
@@ -21,7 +21,7 @@ describe("revoke", () => {
     await refuses(run.revoke({ from: STRANGER }), "NotCoordinator()");
   });
 
-  for (const [stage, found] of [["unopened", Stage.Unknown], ["final", Stage.Final], ["revoked", Stage.Revoked]]) {
+  for (const [stage, found] of Object.entries(NOT_OPEN)) {
     it(`refuses the coordinator of a run that is ${stage}`, async () => {
       const run = await Run[stage]();
       await refuses(run.revoke(), `WrongStage(${found})`);
@@ -30,8 +30,8 @@ describe("revoke", () => {
 });
 
 describe("revokeByWitnesses", () => {
-  it("revokes an open or final run, for any caller, exactly when a majority signs", async () => {
-    const cases = fc.tuple(fc.constantFrom("opened", "anchored", "final"), fuzz.panel, fuzz.caller);
+  it("revokes an open, final or closed run, for any caller, exactly when a majority signs", async () => {
+    const cases = fc.tuple(fc.constantFrom("opened", "anchored", "final", "closed"), fuzz.panel, fuzz.caller);
     await fuzz.forAll(cases, async ([stage, { witnessCount, threshold, signers }, from]) => {
       const run = await Run[stage]({ witnessCount, threshold });
       const before = await run.state();
@@ -39,8 +39,9 @@ describe("revokeByWitnesses", () => {
       const needed = majority(witnessCount);
       if (signers.length < needed) return refuses(call, `TooFewSignatures(${needed}, ${signers.length})`);
 
-      assert.deepEqual((await call).events, [{ name: "Revoked", run: run.id, signers: bitmap(signers) }]);
-      assert.deepEqual(await run.state(), { ...before, stage: Stage.Revoked });
+      const { events, time } = await call;
+      assert.deepEqual(events, [{ name: "Revoked", run: run.id, signers: bitmap(signers) }]);
+      assert.deepEqual(await run.state(), { ...before, stage: Stage.Revoked, revokedAt: time });
     });
   });
 

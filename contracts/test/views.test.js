@@ -1,7 +1,7 @@
 const assert = require("node:assert/strict");
 const { ZeroAddress, ZeroHash, id } = require("ethers");
 const fuzz = require("./support/fuzz");
-const { RELAYER, Reason } = require("./support/registry");
+const { RELAYER, Outcome, Reason, request } = require("./support/registry");
 const { MEMBERS, Run, batch } = require("./support/run");
 
 describe("stands", () => {
@@ -17,7 +17,7 @@ describe("stands", () => {
     assert.equal(await run.stands(ZeroHash), false);
   });
 
-  for (const stage of ["opened", "anchored", "revoked"]) {
+  for (const stage of ["opened", "anchored", "closed", "revoked"]) {
     it(`fails for the last model of a run that is ${stage}`, async () => {
       const run = await Run[stage]();
       assert.equal(await run.stands(), false);
@@ -42,13 +42,39 @@ describe("stands", () => {
     await run.dispute(await run.complaint(MEMBERS[0]));
     assert.equal(await run.stands(), false);
   });
+
+  it("holds again once every dispute is withdrawn or answered, and until the next", async () => {
+    const run = await Run.final();
+    for (const member of MEMBERS.slice(0, 2)) await run.dispute(await run.complaint(member));
+    await run.withdrawDispute(undefined, { index: 1 });
+    assert.equal(await run.stands(), false);
+    await run.answerDispute(undefined, { index: 0 });
+    assert.equal(await run.stands(), true);
+    await run.dispute(await run.complaint(MEMBERS[0], { reason: Reason.Inspection }));
+    assert.equal(await run.stands(), false);
+  });
 });
 
 describe("runOf", () => {
   it("is all zero for an id that was never opened", async () => {
     const { registry } = await Run.final();
-    const fields = Object.values(await registry.view("runOf", id("unknown")));
+    const { parent, ...rest } = await registry.view("runOf", id("unknown"));
+    const fields = [...Object.values(parent), ...Object.values(rest)];
     assert.deepEqual(new Set(fields.map(BigInt)), new Set([0n]));
+  });
+
+  it("keeps the block times of the opening, the last anchor, the finalisation and the revocation", async () => {
+    const run = await Run.unopened();
+    const { timestamp } = await request("eth_getBlockByNumber", "latest", false);
+    const day = (count) => BigInt(timestamp) + 86_400n * BigInt(count);
+    const anchor = () => run.anchor(batch(1));
+    const steps = [() => run.open(), anchor, anchor, () => run.finalise(), () => run.revokeByWitnesses()];
+    for (const [i, step] of steps.entries()) {
+      await request("evm_setNextBlockTimestamp", Number(day(i + 1)));
+      await step();
+    }
+    const { openedAt, anchoredAt, finalisedAt, revokedAt } = await run.state();
+    assert.deepEqual([openedAt, anchoredAt, finalisedAt, revokedAt], [1, 3, 4, 5].map(day));
   });
 });
 
@@ -57,19 +83,21 @@ describe("disputeOf", () => {
     const run = await Run.anchored();
     const complaints = await Promise.all([2, 0, 3].map((i) => run.complaint(MEMBERS[i], { round: BigInt(i) })));
     for (const complaint of complaints) await run.dispute(complaint);
-    const listed = await Promise.all([0, 1, 2, 3].map((index) => run.registry.view("disputeOf", run.id, index)));
+    const listed = await Promise.all([0, 1, 2, 3].map((index) => run.disputeOf(index)));
     const empty = { party: ZeroAddress, round: 0n, reason: 0n, evidence: "0x" };
-    assert.deepEqual(listed, [...complaints.map(({ claim }) => claim), empty]);
+    assert.deepEqual(listed, [...run.claims, empty].map((claim) => ({ claim, outcome: Outcome.Pending })));
   });
 });
 
 describe("hasDisputed", () => {
-  it("holds for the party that signed, and not for the account that submitted", async () => {
+  it("holds for the party and reason that were signed, and not for the account that submitted", async () => {
     const run = await Run.anchored();
-    const hasDisputed = (address) => run.registry.view("hasDisputed", run.id, address);
+    const hasDisputed = (address, reason = Reason.BadRecord) =>
+      run.registry.view("hasDisputed", run.id, address, reason);
     assert.equal(await hasDisputed(MEMBERS[0].address), false);
     await run.dispute(await run.complaint(MEMBERS[0]), { from: RELAYER });
     assert.equal(await hasDisputed(MEMBERS[0].address), true);
+    assert.equal(await hasDisputed(MEMBERS[0].address, Reason.Other), false);
     assert.equal(await hasDisputed(RELAYER), false);
   });
 });

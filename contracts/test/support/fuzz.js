@@ -1,5 +1,5 @@
 // Seeded random arguments. Set FUZZ_SEED to try other cases.
-const { hexlify } = require("ethers");
+const { getAddress, hexlify } = require("ethers");
 const fc = require("fast-check");
 const { COORDINATOR, RELAYER, STRANGER, Reason } = require("./registry");
 const { majority, range } = require("./run");
@@ -9,6 +9,8 @@ const SEED = Number(process.env.FUZZ_SEED ?? 1);
 const bytes = (minLength, maxLength) => fc.uint8Array({ minLength, maxLength, size: "max" }).map(hexlify);
 const bytes32 = bytes(32, 32);
 const uint32 = fc.bigInt(0n, 2n ** 32n - 1n);
+const address = bytes(20, 20).map(getAddress);
+const parent = fc.record({ id: bytes32, chain: fc.bigInt(0n, 2n ** 64n - 1n), registry: address });
 const caller = fc.constantFrom(COORDINATOR, RELAYER, STRANGER);
 const reason = fc.constantFrom(...Object.values(Reason));
 const anchor = fc.record({ record: bytes32, model: bytes32, voters: uint32, step: uint32 });
@@ -26,4 +28,4 @@ function forAll(arbitrary, check, numRuns = 25) {
   return fc.assert(fc.asyncProperty(arbitrary, check), { seed: SEED, numRuns });
 }
 
-module.exports = { anchor, bytes, bytes32, caller, forAll, panel, reason, uint32 };
+module.exports = { anchor, bytes, bytes32, caller, forAll, panel, parent, reason, uint32 };

@@ -1,9 +1,19 @@
 // The registry's hashes and signed messages, written with ethers alone so that they check the contract's own.
-const { AbiCoder, Signature, Wallet, N, concat, id, keccak256, solidityPackedKeccak256, toBeHex } = require("ethers");
+const { AbiCoder, N, Signature, TypedDataEncoder, Wallet, ZeroHash } = require("ethers");
+const { concat, id, keccak256, solidityPackedKeccak256, toBeHex } = require("ethers");
 
 const FIELDS = {
-  Witness: { run: "bytes32", round: "uint32", head: "bytes32", model: "bytes32" },
+  Witness: {
+    run: "bytes32",
+    round: "uint32",
+    head: "bytes32",
+    model: "bytes32",
+    finished: "bool",
+    transcript: "bytes32",
+  },
   Dispute: { run: "bytes32", round: "uint32", reason: "uint8", evidence: "bytes" },
+  Withdrawal: { run: "bytes32", dispute: "bytes32" },
+  Rebuttal: { run: "bytes32", party: "address", dispute: "bytes32" },
   Revocation: { run: "bytes32" },
 };
 
@@ -21,8 +31,8 @@ function witnessesHash(addresses) {
 
 function runId(registry, coordinator, { manifest, genesis, parent, parties, threshold, witnesses }) {
   const terms = hash(
-    ["bytes32", "bytes32", "bytes32", "bytes32", "uint8", "bytes32"],
-    [manifest, genesis, parent, parties, threshold, witnessesHash(witnesses)],
+    ["bytes32", "bytes32", "bytes32", "uint64", "address", "bytes32", "uint8", "bytes32"],
+    [manifest, genesis, parent.id, parent.chain, parent.registry, parties, threshold, witnessesHash(witnesses)],
   );
   return hash(["uint256", "address", "address", "bytes32"], [registry.chainId, registry.address, coordinator, terms]);
 }
@@ -32,6 +42,11 @@ function nextHead(head, { round, record, model, voters, step }) {
     ["bytes32", "uint32", "bytes32", "bytes32", "uint32", "uint32"],
     [head, round, record, model, voters, step],
   );
+}
+
+/** The hash chain over the transcripts of the witnesses who signed, in order. */
+function inspectionHash(transcripts) {
+  return transcripts.reduce((chain, transcript) => hash(["bytes32", "bytes32"], [chain, transcript]), ZeroHash);
 }
 
 /** The root over some addresses, and a proof for each. Pairs are hashed in sorted order. */
@@ -44,10 +59,15 @@ function merkleTree(addresses) {
   return { root: keccak256(concat([left.root, right.root].sort())), proofs: { ...left.proofs, ...right.proofs } };
 }
 
-function sign(key, registry, kind, message) {
+/** The EIP-712 digest of a message. */
+function digest(registry, kind, message) {
   const domain = { name: "fedchain", version: "1", chainId: registry.chainId, verifyingContract: registry.address };
   const fields = Object.entries(FIELDS[kind]).map(([name, type]) => ({ name, type }));
-  return key.signTypedData(domain, { [kind]: fields }, message);
+  return TypedDataEncoder.hash(domain, { [kind]: fields }, message);
+}
+
+function sign(key, registry, kind, message) {
+  return key.signingKey.sign(digest(registry, kind, message)).serialized;
 }
 
 /** The twin of a signature, from which bare `ecrecover` gets the same signer, and the error that refuses it. */
@@ -57,4 +77,4 @@ function malleate(signature) {
   return { twin: concat([r, highS, toBeHex(v === 27 ? 28 : 27)]), error: `ECDSAInvalidSignatureS(${highS})` };
 }
 
-module.exports = { keys, malleate, merkleTree, nextHead, runId, sign, witnessesHash };
+module.exports = { digest, inspectionHash, keys, malleate, merkleTree, nextHead, runId, sign, witnessesHash };

@@ -3,8 +3,9 @@ const assert = require("node:assert/strict");
 const { Interface, Result, getAddress } = require("ethers");
 const { artifacts, network } = require("hardhat");
 
-const Stage = { Unknown: 0n, Open: 1n, Final: 2n, Revoked: 3n };
-const Reason = { BadRecord: 0n, LeftOut: 1n, Other: 2n };
+const Stage = { Unknown: 0n, Open: 1n, Final: 2n, Revoked: 3n, Closed: 4n };
+const Reason = { BadRecord: 0n, LeftOut: 1n, Other: 2n, Inspection: 3n };
+const Outcome = { Pending: 0n, Withdrawn: 1n, Answered: 2n };
 
 // The first three of Hardhat's funded accounts.
 const COORDINATOR = "0xf39Fd6e51aad88F6F4ce6aB8827279cffFb92266";
@@ -52,13 +53,14 @@ class Registry {
 
   async send(from, method, ...args) {
     const receipt = await transact({ from, to: this.address, data: abi.encodeFunctionData(method, args) });
-    return { events: receipt.logs.map(decodeEvent), block: BigInt(receipt.blockNumber), gas: Number(receipt.gasUsed) };
+    const { timestamp } = await request("eth_getBlockByHash", receipt.blockHash, false);
+    return { events: receipt.logs.map(decodeEvent), time: BigInt(timestamp), gas: Number(receipt.gasUsed) };
   }
 
   async view(method, ...args) {
     const call = { from: COORDINATOR, to: this.address, data: abi.encodeFunctionData(method, args) };
     const [value] = abi.decodeFunctionResult(method, await request("eth_call", call));
-    return value instanceof Result ? value.toObject() : value;
+    return value instanceof Result ? value.toObject(true) : value;
   }
 }
 
@@ -67,4 +69,4 @@ async function refuses(call, error) {
   await assert.rejects(call, { message: error });
 }
 
-module.exports = { COORDINATOR, RELAYER, STRANGER, Reason, Refusal, Registry, Stage, refuses };
+module.exports = { COORDINATOR, RELAYER, STRANGER, Outcome, Reason, Refusal, Registry, Stage, refuses, request };

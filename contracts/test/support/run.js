@@ -1,11 +1,15 @@
 // Plays the parties of one run. Each step is honest by default, and a test overrides the one thing it gets wrong.
-const { ZeroHash, id } = require("ethers");
-const { keys, merkleTree, nextHead, runId, sign } = require("./protocol");
-const { COORDINATOR, RELAYER, Reason, Registry } = require("./registry");
+const { ZeroAddress, ZeroHash, id } = require("ethers");
+const { digest, keys, merkleTree, nextHead, runId, sign } = require("./protocol");
+const { COORDINATOR, RELAYER, Reason, Registry, Stage } = require("./registry");
 
 const WITNESSES = keys("witness", 65);
 const MEMBERS = keys("member", 4);
 const [OUTSIDER] = keys("outsider", 1);
+const NO_PARENT = { id: ZeroHash, chain: 0n, registry: ZeroAddress };
+
+/** The stages other than `Open`, under the names of the methods of `Run` that reach them. */
+const NOT_OPEN = { unopened: Stage.Unknown, final: Stage.Final, closed: Stage.Closed, revoked: Stage.Revoked };
 
 const range = (count) => Array.from({ length: count }, (_, i) => i);
 const majority = (count) => Math.floor(count / 2) + 1;
@@ -41,6 +45,19 @@ class Run {
     return run;
   }
 
+  static async closed(options) {
+    const run = await Run.anchored(options);
+    await run.close();
+    return run;
+  }
+
+  /** An open run with one pending dispute, by the first member. */
+  static async disputed(options) {
+    const run = await Run.anchored(options);
+    await run.dispute(await run.complaint(MEMBERS[0]));
+    return run;
+  }
+
   static async revoked(options) {
     const run = await Run.anchored(options);
     await run.revoke();
@@ -53,7 +70,7 @@ class Run {
     this.terms = {
       manifest: id("manifest"),
       genesis: id("genesis"),
-      parent: ZeroHash,
+      parent: NO_PARENT,
       parties: root,
       threshold: majority(witnesses.length),
       witnesses: addresses(witnesses),
@@ -64,6 +81,18 @@ class Run {
     this.round = 0;
     this.head = this.id;
     this.model = this.terms.genesis;
+    this.claims = [];
+    this.transcripts = witnesses.map((_, i) => id(`transcript ${i}`));
+  }
+
+  /** How a child's terms name this run. */
+  get asParent() {
+    return { id: this.id, chain: BigInt(this.registry.chainId), registry: this.registry.address };
+  }
+
+  /** A run that continues this one in the same registry, taken to the given stage. */
+  child(stage = "final") {
+    return Run[stage]({ registry: this.registry, parent: this.asParent, genesis: this.model });
   }
 
   state() {
@@ -74,8 +103,16 @@ class Run {
     return this.registry.view("stands", this.id, model);
   }
 
-  open(manifest = "0x") {
-    return this.registry.send(this.coordinator, "open", this.terms, manifest);
+  nextAncestor() {
+    return this.registry.view("nextAncestor", this.id);
+  }
+
+  disputeOf(index) {
+    return this.registry.view("disputeOf", this.id, index);
+  }
+
+  open() {
+    return this.registry.send(this.coordinator, "open", this.terms);
   }
 
   async anchor(anchors, { from = this.coordinator, first = this.round + 1 } = {}) {
@@ -88,27 +125,57 @@ class Run {
     return receipt;
   }
 
-  /** One entry per witness: a signature of the given kind at these positions, and empty elsewhere. */
-  signatures(kind, positions = range(this.witnesses.length), { registry = this.registry, ...changes } = {}) {
-    const message = { run: this.id, round: this.round, head: this.head, model: this.model, ...changes };
-    const entry = (key, i) => (positions.includes(i) ? sign(key, registry, kind, message) : "0x");
-    return Promise.all(this.witnesses.map(entry));
+  /** The fields by which a withdrawal or a rebuttal names a dispute. */
+  naming(claim) {
+    return { party: claim.party, dispute: digest(this.registry, "Dispute", { run: this.id, ...claim }) };
   }
 
-  async finalise(signatures, { from = RELAYER, witnesses = this.terms.witnesses } = {}) {
-    signatures ??= await this.signatures("Witness");
-    return this.registry.send(from, "finalise", this.id, witnesses, signatures);
+  /** A signature by `key`, as if of witness `i`. A withdrawal or a rebuttal is of the first dispute. */
+  signature(key, kind, { registry = this.registry, ...changes } = {}, i = 0) {
+    const { id: run, round, head, model } = this;
+    const named = ["Withdrawal", "Rebuttal"].includes(kind) && !changes.dispute ? this.naming(this.claims[0]) : {};
+    const message = { run, round, head, model, finished: true, transcript: this.transcripts[i], ...named, ...changes };
+    return sign(key, registry, kind, message);
+  }
+
+  /** One entry per witness: a signature of the given kind at these positions, and empty elsewhere. */
+  async signatures(kind, positions = range(this.witnesses.length), changes = {}) {
+    return this.witnesses.map((key, i) => (positions.includes(i) ? this.signature(key, kind, changes, i) : "0x"));
+  }
+
+  async finalise(signatures, { from = RELAYER, finished = true, witnesses = this.terms.witnesses, transcripts } = {}) {
+    signatures ??= await this.signatures("Witness", undefined, { finished });
+    transcripts ??= signatures.map((signature, i) => (signature === "0x" ? ZeroHash : this.transcripts[i]));
+    return this.registry.send(from, "finalise", this.id, finished, witnesses, transcripts, signatures);
+  }
+
+  close(signatures, options) {
+    return this.finalise(signatures, { ...options, finished: false });
   }
 
   /** The arguments of a dispute by the holder of `key`. */
   async complaint(key, { registry = this.registry, run = this.id, ...changes } = {}) {
     const claim = { party: key.address, round: 2n, reason: Reason.BadRecord, evidence: "0x1234", ...changes };
-    const signature = await sign(key, registry, "Dispute", { run, ...claim });
+    const signature = sign(key, registry, "Dispute", { run, ...claim });
     return { claim, signature, proof: this.proofs[claim.party] ?? [] };
   }
 
-  dispute({ claim, signature, proof }, { from = RELAYER } = {}) {
-    return this.registry.send(from, "dispute", this.id, claim, signature, proof);
+  async dispute({ claim, signature, proof }, { from = RELAYER } = {}) {
+    const receipt = await this.registry.send(from, "dispute", this.id, claim, signature, proof);
+    this.claims.push(claim);
+    return receipt;
+  }
+
+  withdrawDispute(signature, { from = RELAYER, index = 0 } = {}) {
+    const claim = this.claims[index];
+    const isParty = (key) => key.address === claim.party;
+    signature ??= this.signature([...MEMBERS, ...this.witnesses].find(isParty), "Withdrawal", this.naming(claim));
+    return this.registry.send(from, "withdrawDispute", this.id, index, signature);
+  }
+
+  async answerDispute(signatures, { from = RELAYER, index = 0, witnesses = this.terms.witnesses } = {}) {
+    signatures ??= await this.signatures("Rebuttal", undefined, this.naming(this.claims[index]));
+    return this.registry.send(from, "answerDispute", this.id, index, witnesses, signatures);
   }
 
   revoke({ from = this.coordinator } = {}) {
@@ -121,4 +188,4 @@ class Run {
   }
 }
 
-module.exports = { MEMBERS, OUTSIDER, Run, WITNESSES, addresses, batch, bitmap, majority, range };
+module.exports = { MEMBERS, NOT_OPEN, NO_PARENT, OUTSIDER, Run, WITNESSES, addresses, batch, bitmap, majority, range };

@@ -1,7 +1,7 @@
-// Tests of the witness signatures, which `finalise` and `revokeByWitnesses` must both pass.
+// Tests of the witness signatures, which `finalise`, `answerDispute` and `revokeByWitnesses` must all pass.
 const assert = require("node:assert/strict");
 const { Signature, id } = require("ethers");
-const { malleate, sign } = require("./protocol");
+const { malleate } = require("./protocol");
 const { Registry, refuses } = require("./registry");
 const { OUTSIDER, Run, range } = require("./run");
 
@@ -11,12 +11,11 @@ function checksWitnessSignatures(method, kind) {
     let run, signatures;
 
     beforeEach(async () => {
-      run = await Run.anchored();
+      run = await Run.disputed();
       signatures = await run.signatures(kind, [0, 1, 2]);
     });
 
-    const foreignSignature = () =>
-      sign(OUTSIDER, run.registry, kind, { run: run.id, round: run.round, head: run.head, model: run.model });
+    const foreignSignature = (position) => run.signature(OUTSIDER, kind, {}, position);
 
     it("refuses too few signatures", async () => {
       await refuses(run[method](signatures.with(1, "0x")), "TooFewSignatures(3, 2)");
@@ -33,12 +32,12 @@ function checksWitnessSignatures(method, kind) {
     });
 
     it("refuses an outsider's signature, even beside enough good ones", async () => {
-      await refuses(run[method](signatures.with(4, await foreignSignature())), "BadSignature(4)");
+      await refuses(run[method](signatures.with(4, foreignSignature(4))), "BadSignature(4)");
     });
 
     it("refuses a list that names an outsider", async () => {
       const witnesses = run.terms.witnesses.with(2, OUTSIDER.address);
-      await refuses(run[method](signatures.with(2, await foreignSignature()), { witnesses }), "BadWitnessList()");
+      await refuses(run[method](signatures.with(2, foreignSignature(2)), { witnesses }), "BadWitnessList()");
     });
 
     it("refuses a list cut down to those who signed", async () => {
@@ -65,6 +64,12 @@ function checksWitnessSignatures(method, kind) {
       await refuses(run[method](signatures.with(2, new Uint8Array(65))), "ECDSAInvalidSignature()");
     });
 
+    for (const other of ["Witness", "Withdrawal", "Rebuttal", "Revocation"].filter((other) => other !== kind)) {
+      it(`refuses the witnesses' signatures of a ${other}`, async () => {
+        await refuses(run[method](await run.signatures(other)), "BadSignature(0)");
+      });
+    }
+
     const elsewhere = {
       run: async () => ({ run: (await Run.anchored({ registry: run.registry, manifest: id("other") })).id }),
       registry: async () => ({ registry: await Registry.deploy() }),
@@ -79,13 +84,13 @@ function checksWitnessSignatures(method, kind) {
 
   describe("with 64 witnesses", () => {
     it("gives each one a bit of its own", async () => {
-      const run = await Run.anchored({ witnessCount: 64 });
+      const run = await Run.disputed({ witnessCount: 64 });
       const { events } = await run[method]();
       assert.equal(events[0].signers, 0xffff_ffff_ffff_ffffn);
     });
 
     it("takes 33 signatures, but not 32", async () => {
-      const run = await Run.anchored({ witnessCount: 64 });
+      const run = await Run.disputed({ witnessCount: 64 });
       const signatures = await run.signatures(kind, range(64).slice(31));
       await refuses(run[method](signatures.with(31, "0x")), "TooFewSignatures(33, 32)");
       const { events } = await run[method](signatures);
