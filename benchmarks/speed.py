@@ -9,12 +9,26 @@ import sys
 from dataclasses import asdict
 from pathlib import Path
 
-from suites import catalogue, commands, job, latency, movielens, parties, race, recommending, rounds, scale, serving
+from suites import (
+    catalogue,
+    commands,
+    job,
+    latency,
+    movielens,
+    parties,
+    race,
+    recommending,
+    rounds,
+    scale,
+    serving,
+    traffic,
+)
 from suites.figures import Bench, Skipped
 from trials import scratch
 
 SUITES = {
     "job": job.job,
+    "traffic": traffic.traffic,
     "rounds": rounds.rounds,
     "parties": parties.parties,
     "latency": latency.latency,

@@ -13,7 +13,7 @@ from flower_client import simulate, train
 from flwr.app import ArrayRecord
 from flwr.clientapp import ClientApp
 from flwr.serverapp.strategy import FedAvg
-from suites.trivial import Quadratic, round_seconds
+from suites.trivial import Quadratic, per_round
 
 clients, rounds = map(int, sys.argv[1:])
 ends: list[float] = []
@@ -30,4 +30,4 @@ def coordinate(grid: Any, _: Any) -> None:
 client = ClientApp()
 client.train()(train)
 simulate(coordinate, client, clients)
-print(round_seconds(ends))
+print(per_round(ends))

@@ -15,7 +15,7 @@ from pfl.data import FederatedDataset, get_user_sampler
 from pfl.hyperparam import NNEvalHyperParams, NNTrainHyperParams
 from pfl.metrics import Metrics
 from pfl.model.pytorch import PyTorchModel
-from suites.trivial import Quadratic, round_seconds
+from suites.trivial import Quadratic, per_round
 
 clients, rounds = map(int, sys.argv[1:])
 ends: list[float] = []
@@ -48,4 +48,4 @@ FederatedAveraging().run(
     send_metrics_to_platform=False,
 )
 assert torch.allclose(module.w, Quadratic().w * 0.98**rounds, atol=1e-3), "it did not train"
-print(round_seconds(ends))
+print(per_round(ends))

@@ -10,6 +10,7 @@ import fedchain
 from fedchain.protocol.run import Run
 from suites.figures import Bench, Figure, folder_bytes, seconds_of
 from suites.race import ndcg, write_split
+from suites.traffic import rounds_download
 
 CROWD = ("--terminals", 1000, "--cohort", 100)
 
@@ -38,11 +39,7 @@ def _traffic(out: Path) -> Iterator[Figure]:
     mode, rounds, votes = run.manifest.votes, run.manifest.updates, folder_bytes(out, "store/*/*/votes/*")
     yield Figure(f"{mode}: a vote of {run.parameters:,} parameters", 8 * votes / count / run.parameters, "bits each")
     yield Figure(f"{mode}: up, for a terminal's turn", folder_bytes(out, "store/*/0x*/*/*") / count / 1e3, "kB")
-    yield Figure(
-        f"{mode}: down, for each party and round",
-        (votes + folder_bytes(out, "store/*/*/records/*")) / rounds / 1e3,
-        "kB",
-    )
+    yield Figure(f"{mode}: down, for a terminal and round", rounds_download(out / "store") / rounds / 1e3, "kB")
     yield Figure(f"{mode}: the store, after {rounds} rounds", folder_bytes(out / "store") / 1e6, "MB")
 
 

@@ -22,9 +22,11 @@ def terminal(run: str, home: Path, store: str, rpc: str) -> None:
     fedchain.module_terminal(run, Quadratic(), Quadratic.loss, no_batch, f"{home}-out", store=store, home=home, rpc=rpc)
 
 
-def separate_run(pool: ProcessPoolExecutor, home: Path, store: str, rpc: str, voters: int, rounds: int) -> float:
+def separate_run(
+    pool: ProcessPoolExecutor, home: Path, store: str, rpc: str, voters: int, rounds: int, clock: Clock
+) -> float:
     """Seconds a round, with every terminal in a process of the pool and voting in every round."""
-    homes, clock = [home / f"shop-{i}" for i in range(voters)], Clock()
+    homes = [home / f"shop-{i}" for i in range(voters)]
     cards = [fedchain.keygen(own.name, f"{own}.card", home=own) for own in homes]
     settings = fedchain.Settings(rounds=rounds, cohort=voters, local_steps=1)
     run = fedchain.open_module_run(Quadratic(), members=cards, store=store, settings=settings, home=home, rpc=rpc).run
@@ -44,7 +46,7 @@ def parties(bench: Bench) -> Iterator[Figure]:
         local_node("--block-time", "2") as slow,
     ):
         for turn, (blocks, rpc) in enumerate([("instant", instant), ("2 s", slow)] * REPEATS):
-            seconds[blocks].append(separate_run(pool, bench.folder / str(turn), store, rpc, 3, ROUNDS))
+            seconds[blocks].append(separate_run(pool, bench.folder / str(turn), store, rpc, 3, ROUNDS, Clock()))
     place = "S3" if bench.store else "a folder"
     for blocks, times in seconds.items():
         yield Figure(f"3 separate terminals on {place}, {blocks} blocks", median(times), "s/round", at_most=0.15)

@@ -3,30 +3,33 @@
 import shutil
 import time
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from statistics import median
 
 import fedchain
 from fedchain.progress import Status
 from suites.figures import Bench, Figure, Skipped
-from suites.trivial import Quadratic, no_batch, round_seconds
+from suites.trivial import Quadratic, no_batch, per_round
 
 REPEATS = 3
 
 
 @dataclass
 class Clock:
-    """A progress callback that notes when each update was reached."""
+    """A progress callback that notes when each update was reached, and what a `meter` read then."""
 
+    meter: Callable[[], float] = float
     ends: dict[int, float] = field(default_factory=dict)
+    readings: dict[int, float] = field(default_factory=dict)
 
     def __call__(self, status: Status) -> None:
         if status.stage == "Training":
             self.ends.setdefault(status.done, time.perf_counter())
+            self.readings.setdefault(status.done, self.meter())
 
     def round_seconds(self) -> float:
-        return round_seconds(list(self.ends.values()))
+        return per_round(list(self.ends.values()))
 
 
 def rounds(bench: Bench) -> Iterator[Figure]:

@@ -21,6 +21,6 @@ def no_batch(*_: object) -> None:
     return None
 
 
-def round_seconds(ends: list[float]) -> float:
-    """The mean, from the times at which rounds ended."""
+def per_round(ends: list[float]) -> float:
+    """The mean, from the time or the count at which each round ended."""
     return (ends[-1] - ends[WARM_UP]) / (len(ends) - 1 - WARM_UP)

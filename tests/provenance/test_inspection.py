@@ -54,7 +54,7 @@ def false_mask(run, partner, by=3 * 16):
     run.inspectors[CHEAT]._stream = stream
 
 
-def verdict(run, **options):
+def verdict(run, /, **options):
     """The audit's, with the member that it names or else those that it lists as silent."""
     report, slow = run.audit(**options), reference.replay_store(Path(run.store.store.url)).inspection
     finding = report.finding

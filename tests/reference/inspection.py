@@ -114,7 +114,8 @@ class Inspection:
         """Judge one case, which has no place if `offset` is None. Short of a conviction, gives those that it lists."""
         keys = self.gather_keys(round, group)
         if offset is None:
-            return {member for member in group if round.votes[member].keys != keys_hash(keys)}
+            keyless = {member for member, own in zip(group, keys, strict=True) if own is None}
+            return keyless or {member for member in group if round.votes[member].keys != keys_hash(keys)}
         count = len(self.parameters(offset))
         at = [offset] if len(group) <= 7 else self.parameters(offset)
         stated = {m: statement for m in group if (statement := self.statement(round, m, group, offset, len(at)))}

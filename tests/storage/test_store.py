@@ -104,6 +104,6 @@ def test_one_process_at_a_time_holds_a_journal(tmp_path):
         with pytest.raises(InputError, match="already this run's terminal"):
             Journal(tmp_path / "terminal.sqlite", durable=True).__enter__()
         with pytest.raises(Unavailable):
-            journal.save({"a": None, "b": object()})
+            journal.save({"a": b"3", "b": object()})
     with Journal(tmp_path / "terminal.sqlite", durable=True) as journal:
         assert (journal.get("a"), journal.get("b")) == (b"1", b"2")

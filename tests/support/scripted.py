@@ -152,6 +152,8 @@ class Scripted:
             replay(self.run, self.state, record, self.store.vote)
         except Halted as halted:
             self.inspect({}, halt=halted.case, blame=True)
+        except Broken:
+            pass  # Nothing is spoilt, so there is nothing to say.
         return self
 
     def play(self, ballots=None, *, counted=None, nudge=None, shift=0, **fields):
