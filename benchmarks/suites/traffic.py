@@ -16,7 +16,7 @@ import torch
 from trials import purchases
 
 import fedchain
-from fedchain.federation import coordinator
+from fedchain.federation import coordinator, finalising
 from fedchain.federation.inquiry import Inquiry
 from fedchain.federation.replica import Replica
 from fedchain.federation.terminal import Terminal
@@ -37,7 +37,7 @@ _CHECKS = (
     (Replica, "confirm"),
     (Inquiry, "begin"),
     (Inquiry, "step"),
-    (Inquiry, "borne_out"),
+    (finalising, "borne_out"),
 )
 
 

@@ -1,7 +1,8 @@
 """The end of a run: inspecting it, gathering the witnesses' signatures, and waiting for the chain to settle."""
 
+import logging
 from collections.abc import Callable
-from functools import partial
+from functools import cache, partial
 
 from fedchain.context import Context
 from fedchain.errors import Unavailable
@@ -19,6 +20,7 @@ from fedchain.protocol.run import COORDINATOR
 from fedchain.protocol.signing import Signer
 from fedchain.provenance.disputing import require_disputes_heard, submit_disputes
 from fedchain.provenance.lineage import require_sound_start
+from fedchain.provenance.transcripts import borne_out
 from fedchain.provenance.witnessing import witness, witness_signatures
 from fedchain.storage.run_store import RunStore
 from fedchain.waiting import ticks
@@ -31,7 +33,7 @@ def finalise(
     store: RunStore, registry: Registry, sender: Sender, anchoring: Anchoring, inquiry: Inquiry, progress: Progress
 ) -> None:
     """The coordinator's part. It gives every witness one deadline, and then makes do with a majority."""
-    run = store.run
+    run, warn_once = store.run, cache(logging.getLogger("fedchain").warning)
 
     def step(waited: float) -> Standing:
         standing = anchoring.catch_up()
@@ -40,10 +42,14 @@ def finalise(
         try:
             submit_disputes(store, registry, sender)
             signed = witness_signatures(store, standing, whole=True)
-            inquiry.step()  # after that, so that it has read all that those witnesses have
+            inquiry.step()
             needed = run.manifest.threshold if waited >= run.manifest.deadline else len(run.manifest.witnesses)
-            if len(signed) >= needed and len(signed := inquiry.borne_out(signed)) >= needed:
-                registry.finalise(sender, run, signed)
+            if len(signed) >= needed and inquiry.passed:
+                signed, problems = borne_out(store, signed)
+                for problem in problems:
+                    warn_once(problem)
+                if len(signed) >= run.manifest.threshold:
+                    registry.finalise(sender, run, signed)
         except NotApplied:
             pass  # Anyone may do these, and someone else has. The next step reads what is left to do.
         return registry.standing(run.id)
@@ -60,6 +66,10 @@ def witness_the_end(replica: Replica, inquiry: Inquiry, registry: Registry, sign
         nonlocal to_sign
         standing = registry.standing(run.id)
         replica.check_chain(standing)
+        if not inquiry.begun:
+            if standing.rounds < replica.state.round:
+                return standing  # If the coordinator is lost now, its one challenge must serve to close the run.
+            inquiry.begin(replica.state.round)
         if inquiry.step(partial(still_listening, store, registry)) and to_sign and standing.stage is Stage.OPEN:
             try:
                 require_disputes_heard(store, registry)
@@ -73,7 +83,6 @@ def witness_the_end(replica: Replica, inquiry: Inquiry, registry: Registry, sign
         return standing
 
     replica.await_confirmation()
-    inquiry.begin(replica.state.round)
     inquiry.await_settlement(await_final(store, registry, step, inquiry, context.progress))
 
 
@@ -98,14 +107,15 @@ def await_final(
         elif waited >= min(next_look, longest_wait(run)):
             signed, next_look = witness_signatures(store, standing, whole=True), waited + LOOK_SECONDS
             unsigned = tuple(party.name for party in run.manifest.witnesses if party.address not in signed)
-            missing = (inquiry.waiting_for or unsigned) if len(signed) < run.manifest.threshold else (COORDINATOR,)
+            unsigned = (inquiry.waiting_for if inquiry.begun else (COORDINATOR,)) or unsigned
+            missing = unsigned if len(signed) < run.manifest.threshold else (COORDINATOR,)
             if waited - last_final > longest_wait(run):
                 raise Unavailable(
                     f"The run is trained but not final: it has {len(signed)} of the {run.manifest.threshold} witness "
                     f"signatures needed. Missing: {', '.join(missing)}.",
                     "A witness can sign at any time with `fedchain witness`. Then run this command again.",
                 )
-            progress(Status("Finalising", waiting_for=inquiry.waiting_for or unsigned or missing))
+            progress(Status("Finalising", waiting_for=unsigned or missing))
     raise Unavailable(
         "The run is final, but its block has not settled.",
         "Run the same command again later. On a chain that mines only on demand, give `confirmations=0`.",

@@ -2,12 +2,13 @@
 
 import time
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager, suppress
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from functools import cached_property
 
 import numpy as np
 
+from fedchain.errors import Unavailable
 from fedchain.federation.inspector import Inspector
 from fedchain.federation.own_votes import log_note
 from fedchain.federation.replica import Replica
@@ -19,7 +20,6 @@ from fedchain.protocol.blame import Halted
 from fedchain.protocol.checks import CannotTell, Check
 from fedchain.protocol.inspection import Inspection, Outcome
 from fedchain.protocol.logs import Logs
-from fedchain.protocol.messages import Signed, Witness
 from fedchain.protocol.places import Place
 from fedchain.protocol.votes import Votes
 from fedchain.provenance import transcripts
@@ -57,6 +57,10 @@ class Inquiry:
                     self._store.put_entry(terminal, len(log.entries), entry)  # A crash may have held it back.
                 self.logs.add(terminal, entry)
 
+    @property
+    def begun(self) -> bool:
+        return self._began < float("inf")
+
     def step(self, in_time: Callable[[], bool] = lambda: False) -> bool:
         """Hear and say what is new, and return whether a witness may sign. It challenges only `in_time`."""
         waited, unnoted = time.monotonic() - self._began, self._inspectors and not self._journal.get("challenged")
@@ -71,14 +75,9 @@ class Inquiry:
         heard = self._run.manifest.simulated or set(own) <= set(outcome.heard)
         return outcome.passed and heard and (self.complete or waited >= self._patience)
 
-    def borne_out(self, signed: Mapping[str, Signed[Witness]]) -> dict[str, Signed[Witness]]:
-        """Those of the witnesses' statements with which the run would pass an audit of the logs read so far."""
-        kept = {}
-        for address, statement in signed.items() if self._outcome and self._outcome.passed else ():
-            with suppress(CannotTell):
-                transcripts.covered(self._store, self.logs, address, statement.message.transcript)
-                kept[address] = statement
-        return kept
+    @property
+    def passed(self) -> bool:
+        return bool(self._outcome and self._outcome.passed)
 
     @property
     def complete(self) -> bool:
@@ -92,12 +91,14 @@ class Inquiry:
 
     def await_pass(self, in_time: Callable[[], bool]) -> None:
         """For a party that has nothing else to watch meanwhile."""
-        for _ in ticks(2 * self._patience):
+        for _ in ticks(3 * self._patience):
             if self.step(in_time):
                 return
             self._progress(Status("Inspecting", waiting_for=self.waiting_for))
-        transcripts.require_passed(self._run, self._confer(False, True))
-        raise _unheard()
+        raise Unavailable(
+            f"Too few members have taken part in the inspection. Missing: {', '.join(self.waiting_for)}.",
+            "Run the same command again once they are back.",
+        )
 
     def await_settlement(self, standing: Standing) -> None:
         """Once the witnesses have ended the run: have they seen this terminal's challenge, and it all that they saw?"""
@@ -107,7 +108,8 @@ class Inquiry:
                 transcripts.witnessed(self._store, self.logs, standing)
                 own = self._inspectors if self._journal.get("challenged") else ()
                 if not all(self._inspection.settled(i.index, standing.signed_by(self._run)) for i in own):
-                    raise _unheard()
+                    problem = "this terminal's challenge has not been answered by the members that are present"
+                    raise CannotTell(Check.INSPECTION, problem, remedy="Ask them whether their store has it.")
             except CannotTell:
                 if waited >= self._patience:
                     raise
@@ -139,9 +141,11 @@ class Inquiry:
                 for place in self._inspection.tallies if self._outcome.silent else ():
                     asked[place.round].append(place)
             choose = self._choose if challenging else None
-            said = [(i.index, i.statements(self._inspection, choose, asked, cases)) for i in self._inspectors]
-            if not sum(self._publish(terminal, lines) for terminal, lines in said):
+            said = {i.index: i.statements(self._inspection, choose, asked, cases) for i in self._inspectors}
+            if not any(said.values()):
                 return self._outcome
+            for terminal in filter(said.__getitem__, said):
+                self._publish(terminal, said[terminal])
 
     def _learn(self) -> None:
         for round, places in self._inspection.wanted().items():
@@ -161,23 +165,19 @@ class Inquiry:
         # From the operating system: whoever knew a seed would know where it is safe to cheat.
         return self._suspicion.places(inspector.index, own_vote, np.random.default_rng())
 
-    def _publish(self, terminal: int, lines: list[bytes]) -> bool:
+    def _publish(self, terminal: int, lines: list[bytes]) -> None:
         """Add to a log as many of these lines as one entry holds. The rest are said again."""
         index, entry = len(self.logs.of[terminal].entries), b""
-        for line in lines if index < limits.entries(len(self.logs.of)) else ():
-            if len(entry + line) <= self._store.entry_at(terminal, index)[1]:
+        if index >= limits.entries(len(self.logs.of)):
+            problem = "somebody has filled this terminal's log, so that it cannot answer"
+            raise CannotTell(Check.INSPECTION, problem, remedy="Find out who can write to its part of the store.")
+        for line in lines:
+            if not entry or len(entry + line) <= self._store.entry_at(terminal, index)[1]:
                 entry += line
-        if entry:
-            self._note(terminal, entry)  # first, or a store could swallow challenges until one suits the cheat
-            self._store.put_entry(terminal, index, entry)
-        return bool(entry)
+        self._note(terminal, entry)  # first, or a store could swallow challenges until one suits the cheat
+        self._store.put_entry(terminal, index, entry)
 
     def _note(self, terminal: int, entry: bytes) -> None:
         self._journal.save({log_note(terminal, len(self.logs.of[terminal].entries)): entry})
         self.logs.add(terminal, entry)
         self._outcome = None
-
-
-def _unheard() -> CannotTell:
-    problem = "this terminal's challenge has not been answered by the members that are present"
-    return CannotTell(Check.INSPECTION, problem, remedy="Ask them whether their copy of the store has it.")

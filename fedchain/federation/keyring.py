@@ -1,5 +1,7 @@
 """A terminal's secrets with its partners, which it keeps until the run has been inspected."""
 
+import logging
+
 import msgspec
 
 from fedchain.protocol import masks
@@ -8,6 +10,8 @@ from fedchain.protocol.messages import Key, sign
 from fedchain.protocol.signing import Signer
 from fedchain.storage.journal import Journal
 from fedchain.storage.run_store import RunStore
+
+log = logging.getLogger("fedchain")
 
 
 class Keyring:
@@ -21,11 +25,13 @@ class Keyring:
     def offer(self, key_round: int) -> None:
         """Publish a key for each partner, unless another copy of this home has done so."""
         if not (secrets := self.secrets(key_round)):
+            if self._store.key(key_round, self._index):
+                return
             secrets = [masks.new_secret() for _ in self._group[1:]]
             self._journal.save({self._name("secrets", key_round): msgspec.msgpack.encode(secrets)})
         message = Key(self._run.id, key_round, tuple(map(masks.public_key, secrets)))
         if not self._store.put_key(key_round, self._index, sign(self._run.ref, self._signer, message).line()):
-            self._journal.save({self._name("secrets", key_round): b""})
+            log.warning("Round %d has other keys of this terminal. Is a second copy of this home running?", key_round)
 
     def secrets(self, key_round: int) -> list[bytes]:
         """One for each partner, or none if this home does not have them."""

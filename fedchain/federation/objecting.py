@@ -36,6 +36,8 @@ def disputing(
         raise
     except Finding as fault:
         inspected = fault.check is Check.INSPECTION
+        if fault.check is Check.REVOCATION:
+            replica.retire(PRIVATE_NOTES)
         if fault.check in (Check.REVOCATION, Check.LINEAGE) or not (inspected or isinstance(fault, Broken)):
             raise
         transcript = inquiry.logs.transcript()

@@ -34,9 +34,9 @@ def load_parent(parent: StrPath, context: Context, store: StrPath | None = None,
         objects = context.store_of(ref, home.store_url(ref.id).read() or store)
     run = RunStore.open(objects, find_run(objects, home, ref)).run
     context = context.toward(ref or run.ref)
-    audited = audit(objects, context, ref, replay_ancestors=False)
+    audited = audit(objects, context, ref, replay_ancestors=False, closing=True)
     if run.format > 1 and _close(audited, context, pay):
-        audited = audit(objects, context, ref, replay_ancestors=False)
+        audited = audit(objects, context, ref, replay_ancestors=False, closing=True)
     try:
         replayed = audited.require_all_but(*UNFINISHED)
     except CannotTell as finding:

@@ -22,6 +22,8 @@ from fedchain.storage.journal import Journal
 from fedchain.storage.run_store import RunStore
 from fedchain.waiting import ticks
 
+ENDED_NOTES = ("weights", "tally/*")
+"""The names in a journal of what a replica need not keep once its run has ended."""
 _Saved = tuple[int, int, int, str, str, str, Rotation, tuple[int, ...]]
 """The fields of a `State`, less its weights."""
 
@@ -129,7 +131,7 @@ class Replica:
 
         A party that starts again follows the run from the store.
         """
-        self._journal.erase("weights", "tally/*", *private)
+        self._journal.erase(*ENDED_NOTES, *private)
 
     def past(self, round: int) -> Accepted:
         return msgspec.json.decode(self._journal.get(f"round/{round}") or b"", type=Accepted)

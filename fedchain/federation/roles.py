@@ -14,6 +14,7 @@ from fedchain.federation.outcome import Trained, conclude, require_room
 from fedchain.federation.own_votes import PRIVATE_NOTES
 from fedchain.federation.planning import OnPlan, Plan, require_current
 from fedchain.federation.replica import Replica
+from fedchain.federation.signing_off import erase_secrets, refuse_if_closing
 from fedchain.federation.terminal import Terminal, Train
 from fedchain.federation.terminal_loop import TerminalLoop
 from fedchain.files import StrPath
@@ -36,6 +37,7 @@ def coordinate(ref: RunRef, url: StrPath | None, out: Path, context: Context) ->
         replica = Replica(store, journal)
         inquiry = Inquiry(replica, journal, (), context.progress)
         with convicting(context.home, store.run), inquiry.blaming():
+            refuse_if_closing(replica)
             coordinator = Coordinator(replica, registry, sender, context.progress)
             state = coordinator.train()
             replica.confirm()
@@ -61,6 +63,8 @@ def take_part(
     if registry.standing(ref.id).stage is Stage.UNKNOWN:
         raise CannotTell(Check.ANCHORS, "the registry does not know this run", remedy="Try again once it is open.")
     if convicted := home.conviction(run.id).read():
+        if convicted.check is Check.LINEAGE:
+            raise convicted.finding()  # It is no fault of this run's records.
         raise dispute_fault(convicted.finding(), convicted.evidence, store, registry, context, signer)
     require_sound_start(run, registry, context)
     if on_plan:
@@ -71,6 +75,8 @@ def take_part(
     train = prepare(run, files)
     require_room(out, ref)
     home.join(run, store.store.url)
+    if run.terms.parent and (parent := home.trusted(run.terms.parent.id)) and parent.format > 1:
+        erase_secrets(home, parent)  # A member that helped to close it could not know then that it would be.
 
     with home.journal(run, "terminal", longest_wait(run)) as journal:
         replica, terminal = Replica(store, journal), Terminal(store, journal, index, signer, train)

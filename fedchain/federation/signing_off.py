@@ -11,18 +11,21 @@ from fedchain.federation.inspector import Inspector
 from fedchain.federation.objecting import disputing
 from fedchain.federation.own_votes import PRIVATE_NOTES
 from fedchain.federation.planning import require_current
-from fedchain.federation.replica import Replica
+from fedchain.federation.replica import ENDED_NOTES, Replica
 from fedchain.ledger.registry import Registry
 from fedchain.ledger.sender import CannotPay, NotApplied
 from fedchain.ledger.standing import Stage
 from fedchain.protocol.checks import Check
+from fedchain.protocol.logs import Logs
 from fedchain.protocol.replay import State, finished
 from fedchain.protocol.run import Run
 from fedchain.protocol.signing import Signer
 from fedchain.provenance.audit import audit
 from fedchain.provenance.disputing import require_disputes_heard, submit_disputes
 from fedchain.provenance.lineage import require_sound_start
+from fedchain.provenance.transcripts import borne_out, new_entries
 from fedchain.provenance.witnessing import witness, witness_signatures
+from fedchain.storage.home import Home
 from fedchain.storage.run_store import RunStore
 from fedchain.storage.store import Store
 
@@ -36,7 +39,7 @@ def sign_off(run: Run, registry: Registry, objects: Store, context: Context, *, 
     eligible, role = (run.names, "a member or witness") if close else (run.terms.witnesses, "a witness")
     signers = context.own_signers(run, eligible, role)
     excused = (Check.FINAL, Check.DISPUTES, Check.GROUP_KEYS, Check.INSPECTION, *(Check.LENGTH,) * close)
-    replayed = audit(objects, context, run.ref, replay_ancestors=False).require_all_but(*excused)
+    replayed = audit(objects, context, run.ref, replay_ancestors=False, closing=close).require_all_but(*excused)
     store, end = replayed.store, replayed.anchored if close else replayed.state
     assert end is not None
     if not end.updates:
@@ -49,12 +52,33 @@ def sign_off(run: Run, registry: Registry, objects: Store, context: Context, *, 
         require_disputes_heard(store, registry)
         require_sound_start(run, registry, context)
         _inspect_and_sign(store, registry, context, signers, end)
-    return end_if_signed(store, registry, context, end, pay)
+    signed = end_if_signed(store, registry, context, end, pay)
+    if registry.standing(run.id).witnessed:
+        erase_secrets(context.home, run)
+    return signed
+
+
+def erase_secrets(home: Home, run: Run) -> None:
+    """Of a run that has ended, unless its terminal is still at work and will do so itself."""
+    with suppress(InputError), home.journal(run, "terminal") as journal:
+        journal.erase(*ENDED_NOTES, PRIVATE_NOTES)
+
+
+def refuse_if_closing(replica: Replica) -> None:
+    """Anchoring more would strand a run whose members have spent their challenges on the rounds anchored so far."""
+    logs, state = Logs(replica.run), replica.catch_up()
+    for terminal, entry in new_entries(replica.store, logs):
+        logs.add(terminal, entry)
+    closers = [log for log in logs.of if log.challenge and not (replica.finished and log.end == state.round)]
+    if 2 * len(closers) >= len(logs.of):
+        raise InputError(
+            "The members have begun to close this run, so it takes no more rounds. Continue from it with `parent=`."
+        )
 
 
 def end_if_signed(store: RunStore, registry: Registry, context: Context, end: State, pay: bool) -> int:
     run, standing = store.run, registry.standing(store.run.id)
-    signed = witness_signatures(store, standing, whole=finished(run, end))
+    signed, _ = borne_out(store, witness_signatures(store, standing, whole=finished(run, end)))
     if pay and standing.stage is Stage.OPEN and len(signed) >= run.manifest.threshold:
         with suppress(CannotPay, NotApplied):
             registry.finalise(context.sender(registry.chain), run, signed)
@@ -79,4 +103,4 @@ def _inspect_and_sign(store: RunStore, registry: Registry, context: Context, sig
         witnesses = [signer for signer in signers if signer.address in run.terms.witnesses]
         witness(home, store, witnesses, end, inquiry.logs.transcript())
         if inquiry.complete:  # Nobody can ask for more.
-            replica.retire(PRIVATE_NOTES)
+            journal.erase(PRIVATE_NOTES)

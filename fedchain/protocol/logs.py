@@ -29,6 +29,11 @@ class Log:
     masks: list[Masks] = field(default_factory=list)
     disclosures: list[Disclosure] = field(default_factory=list)
 
+    def append(self, entry: bytes) -> None:
+        """Add an entry without reading its lines."""
+        self.entries.append(entry)
+        self.hashes.append(sha256(from_hex(self.hashes[-1]) + entry))
+
 
 class Logs:
     def __init__(self, run: Run) -> None:
@@ -40,8 +45,7 @@ class Logs:
     def add(self, terminal: int, entry: bytes) -> None:
         """Read the next entry of a terminal's log."""
         run, log = self.run, self.of[terminal]
-        log.entries.append(entry)
-        log.hashes.append(sha256(from_hex(log.hashes[-1]) + entry))
+        log.append(entry)
         for line in (line + b"\n" for line in entry.split(b"\n")[:-1]):
             for kind in (Answer, Challenge, Masks, Disclosure):
                 if signed := authentic(run.ref, kind, line, run.address(terminal)):

@@ -93,8 +93,9 @@ def audit(
     on_round: Callable[[Round], None] = lambda _: None,
     *,
     replay_ancestors: bool = True,
+    closing: bool = False,
 ) -> Audit:
-    """The checks of docs/protocol.md, in its order."""
+    """The checks of docs/protocol.md, in its order. With `closing`, the inspection ends at the last anchored round."""
     checklist, home, store = Checklist(CHECKS), context.home, None
     with checklist.checking(Check.MANIFEST):
         store = RunStore.open(objects, find_run(objects, home, named))
@@ -123,7 +124,7 @@ def audit(
         replayed.state = store.genesis()
     if replayed.state:
         with checklist.checking(*ROUND_CHECKS):
-            for step in replay_into(replayed):
+            for step in replay_into(replayed, closing):
                 if step.withheld_keys and not checklist.results[Check.GROUP_KEYS]:
                     checklist.note(step.withheld_keys)
                 on_round(step.round)

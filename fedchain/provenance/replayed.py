@@ -30,7 +30,7 @@ class Replayed:
     """After as many rounds as the chain holds."""
 
 
-def replay_into(replayed: Replayed) -> Iterator[Step]:
+def replay_into(replayed: Replayed, closing: bool) -> Iterator[Step]:
     """Replay the store into `replayed`, and tell its inspection the tally at each inspected place."""
     inspection, wanted, voters = replayed.inspection, replayed.inspection.wanted(), set[int]()
     standing, state = replayed.snapshot.standing if replayed.snapshot else None, replayed.state
@@ -43,9 +43,7 @@ def replay_into(replayed: Replayed) -> Iterator[Step]:
                 replayed.anchored = step.state
             if round in replayed.records:
                 replayed.records[round] = step.state.record
-            if not (
-                standing and standing.signers and round > standing.rounds
-            ):  # A closed run ends where it is anchored.
+            if not (standing and (closing or standing.signers) and round > standing.rounds):
                 voters.update(step.record.voters)
                 inspection.end, inspection.voters = round, len(voters)
                 if step.record.voters and round in wanted:

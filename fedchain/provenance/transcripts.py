@@ -1,6 +1,6 @@
 """Reading an inspection's logs from a store, and holding them against what the witnesses saw."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 
 from fedchain.ledger.standing import Filed, Standing
 from fedchain.protocol import limits
@@ -9,7 +9,7 @@ from fedchain.protocol.encoding import ZERO_HASH, keccak, to_hex, words
 from fedchain.protocol.evidence import named_transcript
 from fedchain.protocol.inspection import Inspection, Outcome
 from fedchain.protocol.logs import Logs
-from fedchain.protocol.messages import Witness
+from fedchain.protocol.messages import Signed, Witness
 from fedchain.protocol.run import Run
 from fedchain.storage.run_store import RunStore
 
@@ -49,6 +49,20 @@ def witnessed(store: RunStore, logs: Logs, standing: Standing) -> list[bytes]:
         problem = "the witnesses' statements in the store are not those that ended the run"
         raise CannotTell(Check.INSPECTION, problem, expected=standing.inspection, found=found)
     return [covered(store, logs, address, signed[address].message.transcript) for address in signers]
+
+
+def borne_out(store: RunStore, signed: Mapping[str, Signed[Witness]]) -> tuple[dict[str, Signed[Witness]], list[str]]:
+    """The statements whose transcripts an audit would find covered, and what is wrong with the others."""
+    logs, kept, problems = Logs(store.run), {}, []
+    for terminal, entry in new_entries(store, logs):
+        logs.of[terminal].append(entry)
+    for address, statement in signed.items():
+        try:
+            covered(store, logs, address, statement.message.transcript)
+            kept[address] = statement
+        except CannotTell as finding:
+            problems.append(f"The signature of {store.run.names[address]} is of no use, as {finding.problem}.")
+    return kept, problems
 
 
 def disputed(store: RunStore, logs: Logs, disputes: Sequence[Filed]) -> dict[Filed, bytes]:

@@ -121,8 +121,7 @@ class RunStore:
     def key(self, round: int, terminal: int) -> Signed[Key] | None:
         """The keys that a terminal published in a key round."""
         if not self.has_read_key(round, terminal):
-            signed = authentic_key(self.run, self.store.get(*self.key_at(round, terminal)), terminal)
-            if signed is None or signed.message.round != round:
+            if (signed := self._key(round, terminal, self.store.get(*self.key_at(round, terminal)))) is None:
                 return None
             self._keys[terminal] = signed
         return self._keys[terminal]
@@ -141,8 +140,7 @@ class RunStore:
 
     def put_key(self, round: int, terminal: int, line: bytes) -> bool:
         """Returns False, and changes nothing, if the terminal has published other keys for this round."""
-        place = self.key_at(round, terminal)
-        return self._put_once(place, line, lambda found: authentic_key(self.run, found, terminal))
+        return self._put_once(self.key_at(round, terminal), line, partial(self._key, round, terminal))
 
     def vote(self, round: int, terminal: int) -> bytes | None:
         """Unchecked: whether a bad vote is absent or a fault depends on whether a record commits to it."""
@@ -221,6 +219,10 @@ class RunStore:
     def entry_at(self, terminal: int, index: int) -> Located:
         limit = limits.entry_bytes(len(self.run.manifest.terminals), len(self.run.groups[self.run.group_of[terminal]]))
         return self._path(self.run.address(terminal), "inspection", index), limit
+
+    def _key(self, round: int, terminal: int, line: bytes | None) -> Signed[Key] | None:
+        signed = authentic_key(self.run, line, terminal)
+        return signed if signed and signed.message.round == round else None
 
     def _ballot(self, round: int, parent: str, terminal: int, data: bytes | None) -> Ballot | None:
         try:

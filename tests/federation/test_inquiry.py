@@ -10,11 +10,13 @@ from fedchain.context import Context
 from fedchain.federation.inspector import Inspector
 from fedchain.federation.parents import load_parent
 from fedchain.federation.planning import Genesis
+from fedchain.ledger.registry import Registry
+from fedchain.protocol import limits
 from fedchain.protocol.weights import Tensor
 from fedchain.simulation.runs import Simulation, run_simulated
 from fedchain.storage.run_store import RunStore
 from tests.support.commands import contents
-from tests.support.parties import Federation, random_votes
+from tests.support.parties import Federation, random_votes, terminal
 from tests.support.scripted import outcome, small_genesis
 
 CHEAT = 1
@@ -135,7 +137,42 @@ def test_a_run_that_stopped_early_is_inspected_before_it_can_be_a_parent(tmp_pat
     assert stage(federation) == "open"
     assert load_parent(federation.run, successor, federation.store).judgement.updates == 2
     assert stage(federation) == "closed"
-    assert all("closed it" in str(result) for result in federation.play())
+    fedchain.witness(federation.run, close=True, home=federation.homes[0])
+    assert not any(b"private/" in data for data in contents(federation.homes[0]).values())
+    assert all("close" in str(result) for result in federation.play())
+
+
+def test_a_run_is_closed_at_its_last_anchored_round_and_its_coordinator_cannot_spoil_that(tmp_path, anvil, monkeypatch):
+    def stop(status):
+        if status.done == 3:
+            raise KeyboardInterrupt
+
+    federation, anchor = Federation(tmp_path, anvil, 3, rounds=5, deadline=1), Registry.anchor
+
+    def two_rounds(registry, sender, run, anchors):
+        anchor(registry, sender, run, anchors[:2])
+        raise fedchain.Unavailable("The node is gone.", "")
+
+    with monkeypatch.context() as patch:
+        patch.setattr(Registry, "anchor", two_rounds)
+        federation.play(progress=stop, coordinator_progress=stop)
+    with pytest.raises(fedchain.Unavailable, match="Missing: shop-1, shop-2"):
+        fedchain.witness(federation.run, close=True, home=federation.homes[0])
+    with ThreadPoolExecutor(3) as pool:
+        list(pool.map(lambda home: fedchain.witness(federation.run, close=True, home=home), federation.homes))
+    assert "begun to close" in str(federation.play([])[0])
+    parent = load_parent(federation.run, Context(tmp_path / "successor", anvil), federation.store)
+    history = fedchain.history(federation.run, home=federation.home)
+    assert (parent.judgement.rounds, history.anchored_rounds, history.stage, history.disputes) == (3, 2, "closed", [])
+
+
+def test_a_member_whose_log_is_filled_with_junk_disputes(scripted):
+    run = scripted(terminals=3).play_out().anchor()
+    for index in range(limits.entries(3)):
+        run.store.put_entry(0, index, b"junk")
+    with pytest.raises(fedchain.CannotTell, match="filled this terminal's log"):
+        terminal(run.run.ref, run.store.store.url, run.member_home(0))
+    assert run.standing().pending == 1
 
 
 @pytest.mark.parametrize("processes", [False, True], ids=["threads", "forks"])

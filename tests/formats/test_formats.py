@@ -19,7 +19,7 @@ from fedchain.training.rules import Learner
 from tests import reference
 
 
-@pytest.mark.parametrize("version", [1])
+@pytest.mark.parametrize("version", [1, 2])
 def test_a_released_home_store_and_model_open_whole(tmp_path, version):
     with tarfile.open(Path(__file__).with_name(f"{version}.tar.gz")) as archive:
         archive.extractall(tmp_path, filter="data")

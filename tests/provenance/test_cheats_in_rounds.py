@@ -75,7 +75,7 @@ def test_other_genesis_weights(scripted):
     run.state = replace(run.state, weights=small_genesis(seed=1).weights)
     assert outcome(run.finish().audit()) == ("broken", "model-hash", 1)
     run.path("coordinator", "genesis.safetensors").write_bytes(encode_weights(LAYOUT, small_genesis(seed=1).weights))
-    assert outcome(run.audit()) == ("cannot tell", "genesis", None)
+    assert outcome(run.audit(home=run.member_home(0), run=str(run.run.ref))) == ("cannot tell", "genesis", None)
 
 
 def test_stopping_early(scripted):
