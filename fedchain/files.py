@@ -41,6 +41,16 @@ def write_durably(path: StrPath, data: bytes, mode: int = 0o666) -> None:
         os.fsync(file.fileno())
 
 
+def sync_folder(path: StrPath) -> None:
+    """Wait until the disk has a folder's entries. Windows cannot open a folder for that."""
+    if os.name == "posix":
+        folder = os.open(path or ".", os.O_RDONLY)
+        try:
+            os.fsync(folder)
+        finally:
+            os.close(folder)
+
+
 def write_private(path: Path, data: bytes, *, once: bool = False) -> None:
     """Write a file that only its owner can read. With `once`, a file that exists stays as it is."""
     try:

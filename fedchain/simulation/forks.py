@@ -1,5 +1,6 @@
 """Copies of this process that work for it. Unlike threads, they do not share an interpreter lock."""
 
+import ctypes
 import gc
 import multiprocessing
 import os
@@ -10,6 +11,7 @@ import threading
 import traceback
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from multiprocessing.connection import Connection, wait
 from multiprocessing.process import BaseProcess
 from typing import Any, Generic, TypeVar, cast
@@ -19,6 +21,7 @@ from fedchain.errors import FedchainError, Unavailable
 Task = TypeVar("Task")
 
 _STOPS = {signal.SIGINT, signal.SIGTERM}
+_M_TRIM_THRESHOLD, _M_TOP_PAD, _M_MMAP_THRESHOLD = -1, -2, -3
 _FORKING = threading.Lock()
 """A fork that inherited the far end of another's pipe would hide that one's death."""
 
@@ -95,6 +98,7 @@ class Forks(Generic[Task]):
         # The parent's streams may be locked by its progress bar, and a fork is killed without a last flush.
         sys.stdout, sys.stderr = (os.fdopen(fd, "w", 1, errors="backslashreplace", closefd=False) for fd in (1, 2))
         gc.freeze()  # A search for garbage would write to, and so copy, every inherited object.
+        _keep_freed_memory()
         threading.Thread(target=_exit_with_parent, daemon=True).start()
         while True:
             task = pipe.recv()
@@ -104,6 +108,13 @@ class Forks(Generic[Task]):
                 pipe.send(_portable(error))
             else:
                 pipe.send(None)
+
+
+def _keep_freed_memory() -> None:
+    """glibc hands the memory of each turn's arrays back to the system, which must then clear it again for the next."""
+    with suppress(AttributeError):  # Another C library has no such setting.
+        for setting, size in ((_M_TRIM_THRESHOLD, 64 << 20), (_M_TOP_PAD, 16 << 20), (_M_MMAP_THRESHOLD, 32 << 20)):
+            ctypes.CDLL(None).mallopt(setting, size)
 
 
 def _exit_with_parent() -> None:

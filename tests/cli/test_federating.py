@@ -43,9 +43,9 @@ def test_open_refuses_a_run_that_could_not_work(opening, tmp_path, monkeypatch, 
     assert (done.code, said in done.err) == (2, True)
 
 
-def test_a_member_reads_the_roster_from_the_chain_then_joins_with_its_own_codes(opening, tmp_path, anvil, orders):
+def test_a_member_reads_the_roster_then_joins_with_its_own_codes(opening, tmp_path, anvil, orders):
     run = cli(*opening).json["run"]
-    shown = cli("runs", run, "--rpc", anvil, "--home", tmp_path / "a").out
+    shown = cli("runs", run, "--rpc", anvil, "--store", tmp_path / "store", "--home", tmp_path / "a").out
     assert all(text in shown for text in ("Shop c", "has not opened or joined", "votes masked"))
 
     own = write_orders(tmp_path / "own.csv", customers=30, items_per_aisle=5, seed=1)
@@ -85,6 +85,6 @@ def test_a_member_reads_the_roster_from_the_chain_then_joins_with_its_own_codes(
 
     fedchain.keygen("Shop d", tmp_path / "d.card", home=tmp_path / "d")
     child = cli(*opening, tmp_path / "d.card", "--parent", tmp_path / "out/model").json["run"]
-    lineage = fedchain.history(child, home=tmp_path / "d", rpc=anvil)
+    lineage = fedchain.history(child, home=tmp_path / "d", **reach)
     assert (len(lineage.members), [(p.run, p.confirmed) for p in lineage.parents]) == (4, [(run, True)])
     assert "not this run's model" in cli("coordinate", child, "--out", tmp_path / "out").err

@@ -2,15 +2,19 @@ import re
 from dataclasses import replace
 from pathlib import Path
 
+import numpy as np
 import pytest
 
 import fedchain
 from fedchain.errors import Unavailable
 from fedchain.federation import costs
+from fedchain.federation.planning import Genesis
 from fedchain.ledger.anchoring import Anchoring
 from fedchain.protocol.checks import Broken
 from fedchain.protocol.messages import Dispute, Reason, sign
+from fedchain.protocol.places import Place
 from fedchain.protocol.signing import Signer
+from fedchain.protocol.weights import Tensor
 from tests.support import services
 from tests.support.proxy import proxy
 from tests.support.scripted import outcome
@@ -35,12 +39,13 @@ def test_every_party_can_prove_that_it_may_dispute(scripted):
 
 @pytest.mark.parametrize("terminals", [3, 70])
 def test_the_estimate_covers_the_gas_and_storage_of_a_run(scripted, tmp_path, anvil, terminals):
-    run = scripted(home=tmp_path / "home", rpc=anvil, terminals=terminals, rounds=40)
+    genesis = Genesis((Tensor("w", (999,)),), np.zeros(999, np.int32), {})
+    run = scripted(home=tmp_path / "home", rpc=anvil, terminals=terminals, rounds=40, genesis=genesis)
     while run.state.updates < 40:
         run.play()
         if run.state.updates == 32:
             run.anchor()
-    run.finalise()
+    run.inspect({t: [Place(1 + i, 4 * t + i) for i in range(32)] for t in range(terminals)}).finalise()
     last = int(services.rpc(anvil, "eth_blockNumber"), 16)
     blocks = (
         services.rpc(anvil, "eth_getBlockByNumber", hex(n), False)

@@ -35,7 +35,7 @@ FIRST, SECOND, *REST = M.terminals
         ({"schedule": (Knot(0, 5), Knot(1, 0))}, "schedule"),
         ({"schedule": (Knot(0, 5), Knot(0, 5), Knot(M.updates, 0))}, "schedule"),
         ({"tensors": M.tensors[::-1]}, "order of name"),
-        ({"tensors": (Tensor("empty", (0,)),)}, "parameters"),
+        ({"tensors": (Tensor("empty", (0,)),), "scales": (1,)}, "parameters"),
         ({"files": {"manifest.json": PinnedFile(ZERO_HASH, 0)}}, "reserved"),
         ({"settings": {str(i): "x" * 256 for i in range(2**15)}}, "over the limit"),
         ({"settings": {"rule": "\x1b[2J"}}, "regex"),

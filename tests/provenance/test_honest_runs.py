@@ -11,7 +11,7 @@ from pathlib import Path
 import pytest
 
 import fedchain
-from fedchain.protocol import limits, messages, signing
+from fedchain.protocol import limits, messages, replay, signing
 from fedchain.protocol.checks import Check
 from fedchain.protocol.replay import finished
 from fedchain.provenance import rounds, turns
@@ -102,6 +102,8 @@ def test_no_mutation_of_a_model_folder_holds_or_crashes(scripted):
 def test_memory_does_not_grow_with_the_rounds(scripted, monkeypatch):
     monkeypatch.setattr(turns, "LISTED_ROUNDS", 5)
     monkeypatch.setattr(messages, "recover", signing.recover.__wrapped__)  # Its cache is bounded, but still filling.
+    monkeypatch.setattr(messages, "digest", messages.digest.__wrapped__)
+    monkeypatch.setattr(replay, "digest", messages.digest)
     run = scripted(terminals=3, rounds=300, votes="open")
     while not finished(run.run, run.state):
         run.play(counted=[0]).play({}) if run.state.updates < 299 else run.play()

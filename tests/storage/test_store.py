@@ -5,6 +5,7 @@ import pytest
 from fedchain.errors import InputError, Unavailable
 from fedchain.storage.journal import Journal
 from fedchain.storage.store import Store
+from tests.support.commands import contents
 from tests.support.proxy import proxy
 
 
@@ -32,6 +33,8 @@ def test_objects_are_put_got_and_listed(store):
     assert store.folders() == ["run"]
     store.put("run/vote", b"1")
     assert (store.has("run/vote"), store.has("run/none")) == (True, False)
+    assert [store.put(key, b"2", once=True) for key in ("run/vote", "run/new")] == [False, True]
+    assert (store.get("run/vote", 1), store.get("run/new", 1)) == (b"1", b"2")
 
 
 def test_a_credential_writes_its_own_prefix_only(seaweedfs, sign_in):
@@ -104,6 +107,22 @@ def test_one_process_at_a_time_holds_a_journal(tmp_path):
         with pytest.raises(InputError, match="already this run's terminal"):
             Journal(tmp_path / "terminal.sqlite", durable=True).__enter__()
         with pytest.raises(Unavailable):
-            journal.save({"a": b"3", "b": object()})
+            journal.save({"a": b"3", (): b""})
     with Journal(tmp_path / "terminal.sqlite", durable=True) as journal:
         assert (journal.get("a"), journal.get("b")) == (b"1", b"2")
+
+
+@pytest.mark.parametrize("durable", [False, True])
+def test_a_large_note_is_saved_whole_or_not_at_all_and_leaves_nothing_behind(tmp_path, durable):
+    old, new = b"old" * 50_000, b"new" * 50_000
+    with Journal(tmp_path / "terminal.sqlite", durable=durable) as journal:
+        journal.save({"a": old, "b": old})
+        with pytest.raises(Unavailable):
+            journal.save({"a": new, (): b""})
+        assert journal.get("a") == old
+        journal.save({"a": memoryview(new), "b": b"small"})
+        assert (journal.get("a"), journal.get("b")) == (new, b"small")
+        journal.save({"c": old[::-1], "d": old + b"!"})
+        assert [journal.get(name) for name in "acd"] == [new, old[::-1], old + b"!"]
+        journal.erase("[ad]")
+        assert not any(note[:99] in data for note in (old, new) for data in contents(tmp_path).values())
