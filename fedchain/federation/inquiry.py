@@ -105,9 +105,9 @@ class Inquiry:
         for waited in ticks(self._patience):
             try:
                 transcripts.require_passed(self._run, self._confer(False, True))
-                transcripts.witnessed(self._store, self.logs, standing)
+                signers = transcripts.witnessed(self._store, self.logs, standing)
                 own = self._inspectors if self._journal.get("challenged") else ()
-                if not all(self._inspection.settled(i.index, standing.signed_by(self._run)) for i in own):
+                if not all(self._inspection.settled(i.index, signers) for i in own):
                     problem = "this terminal's challenge has not been answered by the members that are present"
                     raise CannotTell(Check.INSPECTION, problem, remedy="Ask them whether their store has it.")
             except CannotTell:

@@ -2,7 +2,7 @@
 
 import copy
 from collections import defaultdict
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 
@@ -88,10 +88,12 @@ class Inspection:
         asked, silent = self.silent_on(challenger)
         return self.logs.of[challenger].end == self.end and bool(asked) and 2 * len(silent) <= len(asked)
 
-    def settled(self, challenger: int, signers: Collection[str]) -> bool:
-        """A witness answers every challenge that it sees. So if one that signed is silent, the challenge was hidden."""
-        silent = map(self._run.address, self.silent_on(challenger)[1])
-        return self.heard(challenger) and not set(silent).intersection(signers)
+    def settled(self, challenger: int, signers: Mapping[str, bytes]) -> bool:
+        """Given each signing witness's transcript. If one is silent and has not read the challenge, it was hidden."""
+        silent = signers.keys() & map(self._run.address, self.silent_on(challenger)[1])
+        return self.heard(challenger) and all(
+            self.logs.has_challenge(signers[address], challenger) for address in silent
+        )
 
     def judge(self) -> Outcome:
         """Raises `Broken` for a conviction."""

@@ -25,6 +25,8 @@ class Log:
     """Empty if its challenge is not valid."""
     end: int = 0
     """The last round that its challenge was picked from."""
+    challenged_in: int = 0
+    """How many entries there were with its challenge."""
     answers: dict[Place, Values] = field(default_factory=dict)
     masks: list[Masks] = field(default_factory=list)
     disclosures: list[Disclosure] = field(default_factory=list)
@@ -63,6 +65,10 @@ class Logs:
         """The terminals whose log here lacks something that the party with this transcript has read."""
         return [t for t, log in enumerate(self.of) if _hash_at(transcript, t) not in log.hashes]
 
+    def has_challenge(self, transcript: bytes, terminal: int) -> bool:
+        """Whether the party with this transcript has read the terminal's challenge."""
+        return _hash_at(transcript, terminal) in self.of[terminal].hashes[self.of[terminal].challenged_in :]
+
     def up_to(self, transcripts: Sequence[bytes]) -> "Logs":
         """Without the entries that are in none of these transcripts, which are covered."""
         counts = [max(log.hashes.index(_hash_at(seen, t)) for seen in transcripts) for t, log in enumerate(self.of)]
@@ -78,7 +84,7 @@ class Logs:
         if isinstance(message, Challenge) and log.challenge is None:
             places = tuple(map(Place, message.rounds, message.offsets))
             valid = len(message.rounds) == len(message.offsets) and self.grid.allows(places)
-            log.challenge, log.end = places if valid else (), message.end
+            log.challenge, log.end, log.challenged_in = places if valid else (), message.end, len(log.entries)
         elif isinstance(message, Answer):
             votes = from_hex(message.votes)
             if 2 * len(message.rounds) == 2 * len(message.offsets) == len(votes):

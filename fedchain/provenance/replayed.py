@@ -8,7 +8,7 @@ from fedchain.protocol.blame import Halted
 from fedchain.protocol.inspection import Inspection, Outcome
 from fedchain.protocol.replay import State
 from fedchain.provenance.rounds import Step, replay_store
-from fedchain.provenance.transcripts import as_witnessed, disputed
+from fedchain.provenance.transcripts import disputed, witnessed
 from fedchain.provenance.turns import Participation
 from fedchain.provenance.verdicts import Snapshot
 from fedchain.storage.run_store import RunStore
@@ -58,11 +58,11 @@ def judge_inspection(replayed: Replayed, disputes: list[Filed]) -> tuple[Outcome
     """Also returns the disputes that the logs leave no ground for."""
     store, inspection, run = replayed.store, replayed.inspection, replayed.store.run
     outcome = whole = inspection.judge()  # A conviction counts whenever it came.
-    seen, signers = disputed(store, inspection.logs, disputes), []
-    if replayed.snapshot:
-        signers = replayed.snapshot.standing.signed_by(run)
-        earlier = as_witnessed(store, inspection, replayed.snapshot.standing, list(seen.values()))
-        outcome = whole if earlier.logs is inspection.logs else earlier.judge()
+    seen = disputed(store, inspection.logs, disputes)
+    signers = witnessed(store, inspection.logs, replayed.snapshot.standing) if replayed.snapshot else {}
+    # Members erase their votes once a run has ended, so what is added after that must not be able to spoil it.
+    if signers and (earlier := inspection.logs.up_to([*signers.values(), *seen.values()])) is not inspection.logs:
+        outcome = inspection.on(earlier).judge()
     if outcome.failure:
         raise outcome.failure
 

@@ -7,7 +7,7 @@ from fedchain.protocol import limits
 from fedchain.protocol.checks import CannotTell, Check
 from fedchain.protocol.encoding import ZERO_HASH, keccak, to_hex, words
 from fedchain.protocol.evidence import named_transcript
-from fedchain.protocol.inspection import Inspection, Outcome
+from fedchain.protocol.inspection import Outcome
 from fedchain.protocol.logs import Logs
 from fedchain.protocol.messages import Signed, Witness
 from fedchain.protocol.run import Run
@@ -37,8 +37,8 @@ def covered(store: RunStore, logs: Logs, address: str, hash: str) -> bytes:
     return transcript
 
 
-def witnessed(store: RunStore, logs: Logs, standing: Standing) -> list[bytes]:
-    """The transcripts to which the chain commits. Raises `CannotTell` unless the logs cover them all."""
+def witnessed(store: RunStore, logs: Logs, standing: Standing) -> dict[str, bytes]:
+    """The transcripts to which the chain commits, by witness. Raises `CannotTell` unless the logs cover them."""
     signers, found = standing.signed_by(store.run), ZERO_HASH
     signed = store.statements(Witness, signers)
     for address in signers:
@@ -48,7 +48,7 @@ def witnessed(store: RunStore, logs: Logs, standing: Standing) -> list[bytes]:
     if found != standing.inspection:
         problem = "the witnesses' statements in the store are not those that ended the run"
         raise CannotTell(Check.INSPECTION, problem, expected=standing.inspection, found=found)
-    return [covered(store, logs, address, signed[address].message.transcript) for address in signers]
+    return {address: covered(store, logs, address, signed[address].message.transcript) for address in signers}
 
 
 def borne_out(store: RunStore, signed: Mapping[str, Signed[Witness]]) -> tuple[dict[str, Signed[Witness]], list[str]]:
@@ -75,13 +75,6 @@ def disputed(store: RunStore, logs: Logs, disputes: Sequence[Filed]) -> dict[Fil
         except CannotTell:
             continue
     return found
-
-
-def as_witnessed(store: RunStore, inspection: Inspection, standing: Standing, more: Sequence[bytes]) -> Inspection:
-    """Members erase their votes once a run has ended, so what is added after that must not be able to spoil it."""
-    if not standing.signers:
-        return inspection
-    return inspection.on(inspection.logs.up_to([*witnessed(store, inspection.logs, standing), *more]))
 
 
 def require_passed(run: Run, outcome: Outcome) -> None:

@@ -14,7 +14,11 @@ HERE = Path(__file__).resolve().parent
 
 
 def anonymous(member):
-    return None if member.name.endswith("/store.json") else member.replace(uid=0, gid=0, uname="", gname="", mtime=0)
+    return (
+        None
+        if member.name.endswith("/store.json")
+        else member.replace(uid=0, gid=0, uname="", gname="", mtime=0, deep=False)
+    )
 
 
 def main():

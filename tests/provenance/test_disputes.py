@@ -209,15 +209,16 @@ def test_a_witness_signs_one_head_only(scripted):
     run = scripted()
     rewind = run.branch()
     options = {"store": run.store.store.url, "home": run.member_home(0)}
-    first = run.play_out().inspect().state.head
+    first_end = run.play_out().inspect().state
     fedchain.witness(str(run.run.ref), **options)
     rewind()
     run.play_out().inspect()
     with pytest.raises(fedchain.Broken, match="second record"):
         fedchain.witness(str(run.run.ref), **options)
-    with pytest.raises(fedchain.Broken, match="has found before"):
-        fedchain.witness(str(run.run.ref), **options)
-    assert [signed.message.head for signed in run.store.statements(Witness, run.run.names).values()] == [first]
+    witnessing.witness(run.home, run.store, run.signers[:1], first_end, b"")
+    with pytest.raises(fedchain.Broken, match="already witnessed"):
+        witnessing.witness(run.home, run.store, run.signers[:1], run.state, b"")
+    assert [signed.message.head for signed in run.store.statements(Witness, run.run.names).values()] == [first_end.head]
 
 
 def test_a_witness_that_disputed_a_record_does_not_sign(scripted):
