@@ -1,13 +1,32 @@
-"""Where a member looks for illegal votes. The protocol does not depend on this."""
+"""Where a member looks for illegal votes. The protocol does not depend on this.
 
-from collections.abc import Callable, Sequence
+To rig a model, a cheat must move some weights far and against the other members' wishes. So a member looks where
+the tallies have gone against its own votes for several turns running. It also looks where they have been most
+one-sided, which covers the rounds in which it had no turn, and at a few places at random.
+"""
+
+import math
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
+from numpy.typing import NDArray
 
-from fedchain.protocol.places import MOST_PLACES, Grid, Place
+from fedchain.protocol.places import MOST_PLACES, MOST_PLACES_IN_A_ROW, Grid, Place
 from fedchain.protocol.votes import Tally, Votes
-from fedchain.protocol.weights import Layout
+from fedchain.protocol.weights import Layout, spans
+
+_OUTVOTED, _ONE_SIDED = 24, 4
+"""How many places are picked for either reason. The rest are random."""
+_EXPECTED_TALLY = 4
+"""The tally that a member expects where it votes +1."""
+_FADING = 0.8
+"""How much a gap between that and the tally still counts after one more turn."""
+_COLUMNS = 8
+"""Of a suspect row, among which its places are drawn."""
+_NOISE = 0.2
+"""The spread of the logarithm of the random factor on every score."""
 
 
 @dataclass(frozen=True)
@@ -19,15 +38,96 @@ class Update:
     voters: tuple[int, ...]
 
 
+@dataclass(frozen=True)
+class _Lead:
+    """A suspect row, with a score and the most suspect place for each of its best few columns."""
+
+    weight: float
+    scores: NDArray[np.float32]
+    places: list[Place]
+
+
 class Suspicion:
+    """One serves all the terminals of a run. `tally_of` gives the tally of a round."""
+
     def __init__(self, layout: Layout, updates: Sequence[Update], tally_of: Callable[[int], Votes | Tally]) -> None:
         self._grid, self._updates, self._tally_of = Grid(layout), updates, tally_of
+        self._tensors = [(span, math.prod(tensor.shape[1:])) for tensor, span in spans(layout) if tensor.size]
+        """Where each lies, and the width of its rows."""
 
     def places(self, terminal: int, vote_of: Callable[[int], Votes | None], rng: np.random.Generator) -> list[Place]:
         """The places that a terminal names. `vote_of` gives its own counted vote in a round, if it has one."""
+        if not self._updates:
+            return []
+        turns = ((update, vote_of(update.round)) for update in self._updates if terminal in update.voters)
+        outvoted = self._leads((update, vote) for update, vote in turns if vote is not None)
         chosen: list[Place] = []
-        for _ in range(4 * MOST_PLACES if self._updates else 0):
-            place = Place(self._updates[rng.integers(len(self._updates))].round, int(rng.integers(self._grid.offsets)))
-            if place not in chosen and self._grid.allows([*chosen, place]):
-                chosen.append(place)
+        for until, candidates in (
+            (_OUTVOTED, _ranked(outvoted, rng)),
+            (_OUTVOTED + _ONE_SIDED, _ranked(self._one_sided, rng)),
+            (MOST_PLACES, self._at_random(rng)),
+        ):
+            for place in candidates:
+                if len(chosen) == until:
+                    break
+                if place not in chosen and self._grid.allows([*chosen, place]):
+                    chosen.append(place)
         return chosen
+
+    @cached_property
+    def _one_sided(self) -> list[_Lead]:
+        return self._leads((update, None) for update in self._updates)
+
+    def _leads(self, turns: Iterable[tuple[Update, Votes | None]]) -> list[_Lead]:
+        """The most suspect rows of every tensor. Without a vote, a tally is compared with zero."""
+        pull, score, total, worst = np.zeros((4, self._grid.parameters), np.float32)
+        when = np.zeros(self._grid.parameters, np.int32)
+        largest_step = max(update.step for update in self._updates)
+        for update, vote in turns:
+            score[:] = self._tally_of(update.round)
+            if vote is not None:
+                score -= vote * np.int8(_EXPECTED_TALLY)
+            pull *= _FADING
+            pull += score
+            # A gap counts as far as it continues the earlier ones. A large one alone is usually chance.
+            score *= pull
+            score *= np.abs(pull)
+            worse = np.flatnonzero(score > worst)
+            worst[worse], when[worse] = score[worse], update.round
+            score *= (update.step / largest_step) ** 0.5
+            total += score
+
+        leads = []
+        for span, width in self._tensors:
+            # Between the rows' sums and their means, so that wide rows and single biases both get their share.
+            rows = np.linalg.norm(total[span].reshape(-1, width).clip(0), axis=1) / width**0.25
+            # Dividing by the rank keeps one noisy tensor, or one full of decoys, from taking every place.
+            for rank, row in enumerate(_best(rows, _OUTVOTED), 1):
+                start = span.start + row * width
+                cells = start + _best(worst[start : start + width], _COLUMNS)
+                places = [Place(int(when[cell]), int(cell % self._grid.offsets)) for cell in cells]
+                leads.append(_Lead(float(rows[row] / rank), worst[cells], places))
+        return leads
+
+    def _at_random(self, rng: np.random.Generator) -> Iterator[Place]:
+        """In turn from all parameters alike, and from all tensors alike."""
+        for _ in range(2 * MOST_PLACES):
+            for span in (slice(0, self._grid.parameters), self._tensors[rng.integers(len(self._tensors))][0]):
+                update = self._updates[rng.integers(len(self._updates))]
+                yield Place(update.round, int(rng.integers(span.start, span.stop)) % self._grid.offsets)
+
+
+def _best(scores: NDArray[np.float32], count: int) -> NDArray[np.intp]:
+    """Where the highest positive scores are, in descending order."""
+    best = np.argpartition(-scores, min(count, len(scores)) - 1)[:count]
+    best = best[np.argsort(-scores[best])]
+    return best[scores[best] > 0]
+
+
+def _ranked(leads: list[_Lead], rng: np.random.Generator) -> list[Place]:
+    weighed: list[tuple[float, Place]] = []
+    for lead in leads:
+        weight, scores = lead.weight * rng.lognormal(0, _NOISE), rng.lognormal(np.log(lead.scores), _NOISE)
+        columns = np.argsort(-scores)[:MOST_PLACES_IN_A_ROW]
+        weighed += [(weight / rank, lead.places[column]) for rank, column in enumerate(columns, 1)]
+    return [place for _, place in sorted(weighed, reverse=True)]
