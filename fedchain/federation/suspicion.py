@@ -13,15 +13,15 @@ from functools import cached_property
 import numpy as np
 from numpy.typing import NDArray
 
-from fedchain.protocol.places import MOST_PLACES, MOST_PLACES_IN_A_ROW, Grid, Place
+from fedchain.protocol.places import MOST_PLACES, Grid, Place
 from fedchain.protocol.votes import Tally, Votes
 from fedchain.protocol.weights import Layout, spans
 
 _OUTVOTED, _ONE_SIDED = 24, 4
 """How many places are picked for either reason. The rest are random."""
-_EXPECTED_TALLY = 4
+_EXPECTED_TALLY = 3
 """The tally that a member expects where it votes +1."""
-_FADING = 0.8
+_FADING = 0.85
 """How much a gap between that and the tally still counts after one more turn."""
 _COLUMNS = 8
 """Of a suspect row, among which its places are drawn."""
@@ -80,11 +80,14 @@ class Suspicion:
 
     def _leads(self, turns: Iterable[tuple[Update, Votes | None]]) -> list[_Lead]:
         """The most suspect rows of every tensor. Without a vote, a tally is compared with zero."""
-        pull, score, total, worst = np.zeros((4, self._grid.parameters), np.float32)
-        when = np.zeros(self._grid.parameters, np.int32)
+        pull, score, total = np.zeros((3, self._grid.parameters), np.float32)
+        # Each parameter's worst round among those with a tally other than 0, and among the rest. A cheat that only
+        # cancels its partners is legal in the former, so a suspect row gets a place of either kind.
+        worst = np.zeros((2, self._grid.parameters), np.float32)
+        when = np.zeros(worst.shape, np.min_scalar_type(max(update.round for update in self._updates)))
         largest_step = max(update.step for update in self._updates)
         for update, vote in turns:
-            score[:] = self._tally_of(update.round)
+            score[:] = tally = self._tally_of(update.round)
             if vote is not None:
                 score -= vote * np.int8(_EXPECTED_TALLY)
             pull *= _FADING
@@ -92,8 +95,9 @@ class Suspicion:
             # A gap counts as far as it continues the earlier ones. A large one alone is usually chance.
             score *= pull
             score *= np.abs(pull)
-            worse = np.flatnonzero(score > worst)
-            worst[worse], when[worse] = score[worse], update.round
+            for kind, fits in enumerate((tally != 0, tally == 0)):
+                worse = np.flatnonzero(fits & (score > worst[kind]))
+                worst[kind][worse], when[kind][worse] = score[worse], update.round
             score *= (update.step / largest_step) ** 0.5
             total += score
 
@@ -104,9 +108,11 @@ class Suspicion:
             # Dividing by the rank keeps one noisy tensor, or one full of decoys, from taking every place.
             for rank, row in enumerate(_best(rows, _OUTVOTED), 1):
                 start = span.start + row * width
-                cells = start + _best(worst[start : start + width], _COLUMNS)
-                places = [Place(int(when[cell]), int(cell % self._grid.offsets)) for cell in cells]
-                leads.append(_Lead(float(rows[row] / rank), worst[cells], places))
+                for kind, share in enumerate((1, 0.5)):
+                    cells = start + _best(worst[kind, start : start + width], _COLUMNS)
+                    places = list(map(Place, when[kind, cells].tolist(), (cells % self._grid.offsets).tolist()))
+                    if places:
+                        leads.append(_Lead(float(share * rows[row] / rank), worst[kind, cells], places))
         return leads
 
     def _at_random(self, rng: np.random.Generator) -> Iterator[Place]:
@@ -124,10 +130,8 @@ def _best(scores: NDArray[np.float32], count: int) -> NDArray[np.intp]:
     return best[scores[best] > 0]
 
 
-def _ranked(leads: list[_Lead], rng: np.random.Generator) -> list[Place]:
-    weighed: list[tuple[float, Place]] = []
-    for lead in leads:
-        weight, scores = lead.weight * rng.lognormal(0, _NOISE), rng.lognormal(np.log(lead.scores), _NOISE)
-        columns = np.argsort(-scores)[:MOST_PLACES_IN_A_ROW]
-        weighed += [(weight / rank, lead.places[column]) for rank, column in enumerate(columns, 1)]
-    return [place for _, place in sorted(weighed, reverse=True)]
+def _ranked(leads: list[_Lead], rng: np.random.Generator) -> Iterator[Place]:
+    """One place of each lead, the weightiest first, with chance in both choices."""
+    order = np.argsort(-rng.lognormal(np.log([lead.weight for lead in leads]), _NOISE))
+    for lead in (leads[index] for index in order):
+        yield lead.places[rng.lognormal(np.log(lead.scores), _NOISE).argmax()]

@@ -43,7 +43,7 @@ class Election:
 
 
 @pytest.mark.parametrize("tensor", [tensor.name for tensor in LAYOUT])
-@pytest.mark.parametrize("total", [1, MEMBERS])
+@pytest.mark.parametrize("total", [0, 1, MEMBERS])
 @pytest.mark.parametrize("rounds", [slice(5), slice(15, None)], ids=["early", "late"])
 def test_one_rigged_row_is_found_in_any_tensor(tensor, total, rounds):
     election = Election()
