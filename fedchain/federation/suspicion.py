@@ -25,8 +25,8 @@ _FADING = 0.85
 """How much a gap between that and the tally still counts after one more turn."""
 _COLUMNS = 8
 """Of a suspect row, among which its places are drawn."""
-_NOISE = 0.2
-"""The spread of the logarithm of the random factor on every score."""
+_ROW_NOISE, _COLUMN_NOISE = 0.6, 0.2
+"""The spread of the logarithm of the random factor on a row's weight, and on a column's score."""
 
 
 @dataclass(frozen=True)
@@ -132,6 +132,6 @@ def _best(scores: NDArray[np.float32], count: int) -> NDArray[np.intp]:
 
 def _ranked(leads: list[_Lead], rng: np.random.Generator) -> Iterator[Place]:
     """One place of each lead, the weightiest first, with chance in both choices."""
-    order = np.argsort(-rng.lognormal(np.log([lead.weight for lead in leads]), _NOISE))
+    order = np.argsort(-rng.lognormal(np.log([lead.weight for lead in leads]), _ROW_NOISE))
     for lead in (leads[index] for index in order):
-        yield lead.places[rng.lognormal(np.log(lead.scores), _NOISE).argmax()]
+        yield lead.places[rng.lognormal(np.log(lead.scores), _COLUMN_NOISE).argmax()]

@@ -43,11 +43,19 @@ class Election:
 
 
 @pytest.mark.parametrize("tensor", [tensor.name for tensor in LAYOUT])
-@pytest.mark.parametrize("total", [0, 1, MEMBERS])
+@pytest.mark.parametrize("total", [1, MEMBERS])
 @pytest.mark.parametrize("rounds", [slice(5), slice(15, None)], ids=["early", "late"])
 def test_one_rigged_row_is_found_in_any_tensor(tensor, total, rounds):
     election = Election()
     election.push(np.atleast_1d(election.at[tensor])[-1], total, rounds)
+    assert election.caught_by(0)
+
+
+def test_a_cheat_that_only_cancels_its_partners_is_found():
+    election = Election()
+    row = election.at["table"][7]
+    election.push(row, total=0)
+    election.votes[:, CHEAT, row] = election.votes[:, CHEAT, row].clip(1)
     assert election.caught_by(0)
 
 
