@@ -5,6 +5,7 @@ the tallies have gone against its own votes for several turns running. It also l
 one-sided, which covers the rounds in which it had no turn, and at a few places at random.
 """
 
+import heapq
 import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
@@ -23,8 +24,8 @@ _EXPECTED_TALLY = 3
 """The tally that a member expects where it votes +1."""
 _FADING = 0.85
 """How much a gap between that and the tally still counts after one more turn."""
-_COLUMNS = 8
-"""Of a suspect row, among which its places are drawn."""
+_ROWS, _COLUMNS = 64, 8
+"""Places are drawn from so many of the most suspect rows, and so many columns of each."""
 _ROW_NOISE, _COLUMN_NOISE = 0.6, 0.2
 """The spread of the logarithm of the random factor on a row's weight, and on a column's score."""
 
@@ -79,7 +80,7 @@ class Suspicion:
         return self._leads((update, None) for update in self._updates)
 
     def _leads(self, turns: Iterable[tuple[Update, Votes | None]]) -> list[_Lead]:
-        """The most suspect rows of every tensor. Without a vote, a tally is compared with zero."""
+        """Without a vote, a tally is compared with zero."""
         pull, score, total = np.zeros((3, self._grid.parameters), np.float32)
         # Each parameter's worst round among those with a tally other than 0, and among the rest. A cheat that only
         # cancels its partners is legal in the former, so a suspect row gets a place of either kind.
@@ -102,18 +103,22 @@ class Suspicion:
             total += score
 
         leads = []
+        for weight, start, width in heapq.nlargest(_ROWS, self._suspect_rows(total)):
+            for kind, share in enumerate((1, 0.5)):
+                cells = start + _best(worst[kind, start : start + width], _COLUMNS)
+                places = list(map(Place, when[kind, cells].tolist(), (cells % self._grid.offsets).tolist()))
+                if places:
+                    leads.append(_Lead(share * weight, worst[kind, cells], places))
+        return leads
+
+    def _suspect_rows(self, scores: NDArray[np.float32]) -> Iterator[tuple[float, int, int]]:
+        """The weight, first parameter and width of each tensor's worst rows."""
         for span, width in self._tensors:
             # Between the rows' sums and their means, so that wide rows and single biases both get their share.
-            rows = np.linalg.norm(total[span].reshape(-1, width).clip(0), axis=1) / width**0.25
+            rows = np.linalg.norm(scores[span].reshape(-1, width).clip(0), axis=1) / width**0.25
             # Dividing by the rank keeps one noisy tensor, or one full of decoys, from taking every place.
-            for rank, row in enumerate(_best(rows, _OUTVOTED), 1):
-                start = span.start + row * width
-                for kind, share in enumerate((1, 0.5)):
-                    cells = start + _best(worst[kind, start : start + width], _COLUMNS)
-                    places = list(map(Place, when[kind, cells].tolist(), (cells % self._grid.offsets).tolist()))
-                    if places:
-                        leads.append(_Lead(float(share * rows[row] / rank), worst[kind, cells], places))
-        return leads
+            for rank, row in enumerate(_best(rows, _OUTVOTED).tolist(), 1):
+                yield float(rows[row]) / rank, span.start + row * width, width
 
     def _at_random(self, rng: np.random.Generator) -> Iterator[Place]:
         """In turn from all parameters alike, and from all tensors alike."""
