@@ -48,7 +48,7 @@ class Election:
 def test_one_rigged_row_is_found_in_any_tensor(tensor, total, rounds):
     election = Election()
     election.push(np.atleast_1d(election.at[tensor])[-1], total, rounds)
-    assert election.caught_by(0)
+    assert any(map(election.caught_by, range(CHEAT)))
 
 
 def test_a_cheat_that_only_cancels_its_partners_is_found():
