@@ -124,7 +124,7 @@ class Suspicion:
         """In turn from all parameters alike, and from all tensors alike."""
         for _ in range(2 * MOST_PLACES):
             for span in (slice(0, self._grid.parameters), self._tensors[rng.integers(len(self._tensors))][0]):
-                update = self._updates[rng.integers(len(self._updates))]
+                update = self._updates[int(rng.integers(len(self._updates)))]
                 yield Place(update.round, int(rng.integers(span.start, span.stop)) % self._grid.offsets)
 
 
