@@ -41,7 +41,7 @@ class OwnVotes:
     def counted(self, record: Record) -> Cast | None:
         """This terminal's vote, if it is the very one that the record names."""
         cast = self.cast(record.round) if self._index in record.voters else None
-        return cast if cast and cast.hash == record.votes[record.voters.index(self._index)] else None
+        return cast if cast and (self._index, cast.hash) in zip(record.voters, record.votes, strict=False) else None
 
     def memory(self) -> bytes:
         """What the rule kept from the last turn."""

@@ -1,6 +1,7 @@
 """A party's own copy of a run: its weights, and every record and tally that it has accepted."""
 
 import time
+from collections.abc import Callable
 from contextlib import suppress
 
 import msgspec
@@ -60,11 +61,15 @@ class Replica:
     def finished(self) -> bool:
         return finished(self.run, self.state)
 
-    def follow(self) -> Record | None:
-        """Accept the next record, if it is published. Its tally is yet to be confirmed. A halt raises `Halted`."""
+    def follow(self, on_sight: Callable[[Record], None] = lambda _: None) -> Record | None:
+        """Accept the next record, if it is published. Its tally is yet to be confirmed. A halt raises `Halted`.
+
+        `on_sight` gets the record before its tally is downloaded, as everybody is waiting for the receipts.
+        """
         signed = None if self.finished else self.halt or self.store.record(self.state.round + 1)
         if signed is None or not claims_next(self.state, signed.message):
             return None
+        on_sight(signed.message)
         if self._unconfirmed is not None:
             self.store.fetch_ahead(
                 [self.store.receipts_at(self.state.round), self.store.tally_at(self.state.round + 1)]

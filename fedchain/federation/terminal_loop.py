@@ -79,11 +79,10 @@ class TerminalLoop:
         try:
             while True:
                 before = self._replica.state
-                record = self._replica.follow()
+                record = self._replica.follow(self._terminal.sign_receipt)
                 if record is None:
                     self._current_at = time.monotonic()
                     break
-                self._terminal.sign_receipt(record)
                 self._withheld, self._stale = None, False
                 self._report(())
                 self._attendance.note(before, record)

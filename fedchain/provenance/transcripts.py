@@ -48,6 +48,7 @@ def witnessed(store: RunStore, logs: Logs, standing: Standing) -> dict[str, byte
     if found != standing.inspection:
         problem = "the witnesses' statements in the store are not those that ended the run"
         raise CannotTell(Check.INSPECTION, problem, expected=standing.inspection, found=found)
+    store.fetch_ahead(store.transcript_at(address, signed[address].message.transcript) for address in signers)
     return {address: covered(store, logs, address, signed[address].message.transcript) for address in signers}
 
 
@@ -56,6 +57,7 @@ def borne_out(store: RunStore, signed: Mapping[str, Signed[Witness]]) -> tuple[d
     logs, kept, problems = Logs(store.run), {}, []
     for terminal, entry in new_entries(store, logs):
         logs.of[terminal].append(entry)
+    store.fetch_ahead(store.transcript_at(address, each.message.transcript) for address, each in signed.items())
     for address, statement in signed.items():
         try:
             covered(store, logs, address, statement.message.transcript)

@@ -166,27 +166,20 @@ class RunStore:
         self.store.put(self.entry_at(terminal, index)[0], entry)
 
     def transcript(self, address: str, hash: str) -> bytes | None:
-        size = 32 * len(self.run.manifest.terminals)
-        data = self.store.get(self._path(address, "transcripts", hash), size)
+        key, size = self.transcript_at(address, hash)
+        data = self.store.get(key, size)
         return data if data and len(data) == size and sha256(data) == hash else None
 
     def put_transcript(self, address: str, transcript: bytes) -> None:
-        self.store.put(self._path(address, "transcripts", sha256(transcript)), transcript)
+        self.store.put(self.transcript_at(address, sha256(transcript))[0], transcript)
 
     def statements(self, kind: type[M], addresses: Iterable[str], name: str | None = None) -> dict[str, Signed[M]]:
         """What these parties have filed under one `slot`, which for most kinds is the kind's own name."""
-        found, keys = {}, {address: self._path(address, name or kind.__name__.lower()) for address in addresses}
-        self.store.fetch_ahead(dict.fromkeys(keys.values(), limits.MESSAGE_BYTES))
-        for address, key in keys.items():
-            signed = authentic(self.run.ref, kind, self.store.get(key, limits.MESSAGE_BYTES), address)
-            if signed and key == self._path(address, slot(self.run, signed.message)):
-                found[address] = signed
-        return found
+        return dict(self._filed(kind, addresses, [name or kind.__name__.lower()]))
 
     def disputes(self) -> list[tuple[str, Signed[Dispute]]]:
         """Each with the address of its party."""
-        names = dispute_slots(self.run)
-        return [pair for name in names for pair in self.statements(Dispute, self.run.names, name).items()]
+        return list(self._filed(Dispute, self.run.names, dispute_slots(self.run)))
 
     def put_statement(self, address: str, signed: Signed[M]) -> None:
         self.store.put(self._path(address, slot(self.run, signed.message)), signed.line())
@@ -219,6 +212,17 @@ class RunStore:
     def entry_at(self, terminal: int, index: int) -> Located:
         limit = limits.entry_bytes(len(self.run.manifest.terminals), len(self.run.groups[self.run.group_of[terminal]]))
         return self._path(self.run.address(terminal), "inspection", index), limit
+
+    def transcript_at(self, address: str, hash: str) -> Located:
+        return self._path(address, "transcripts", hash), 32 * len(self.run.manifest.terminals)
+
+    def _filed(self, kind: type[M], addresses: Iterable[str], names: list[str]) -> Iterator[tuple[str, Signed[M]]]:
+        keys = {self._path(address, name): address for address in addresses for name in names}
+        self.store.fetch_ahead(dict.fromkeys(keys, limits.MESSAGE_BYTES))
+        for key, address in keys.items():
+            signed = authentic(self.run.ref, kind, self.store.get(key, limits.MESSAGE_BYTES), address)
+            if signed and key == self._path(address, slot(self.run, signed.message)):
+                yield address, signed
 
     def _key(self, round: int, terminal: int, line: bytes | None) -> Signed[Key] | None:
         signed = authentic_key(self.run, line, terminal)
