@@ -26,7 +26,7 @@ from fedchain.training.parameters import LocalModel, weights_of
 from fedchain.training.rules import Task, descend
 from suites.figures import Bench, Figure, folder_bytes, seconds_of
 from suites.race import write_split
-from suites.traffic import rounds_download
+from suites.traffic import terminal_bytes
 
 FLOWER_ROUNDS = (10, 20, 40)
 """Flower gets the fewest of these whose NDCG is within `NEAR` of its best."""
@@ -78,8 +78,8 @@ def job(bench: Bench) -> Iterator[Figure]:
     model = fedchain.Recommender.load(out / "model", home=bench.home)
     manifest, recipe = model.run.manifest, Recipe.read(model.run.manifest)
     written = [path.stat().st_mtime for path in out.glob("store/*/*/*/*") if path.parent.name in ("keys", "records")]
-    up = folder_bytes(out, "store/*/0x*/*/*") / len(manifest.terminals)
-    ours = (up + rounds_download(out / "store") + folder_bytes(out, "store/*/*/inspection/*")) / 1e6
+    up, down = terminal_bytes(out / "store")
+    ours = (up + down) / 1e6
     yield Figure("fedchain, default settings: NDCG@10", ndcg(model.network), "", at_least=0.18)
     yield Figure("  rounds", manifest.updates, "", at_most=40)
     yield Figure("  a terminal's upload", up / 1e6, "MB")

@@ -13,7 +13,7 @@ from unittest import mock
 
 import numpy as np
 import torch
-from trials import purchases
+from trials import purchases, scratch
 
 import fedchain
 from fedchain.federation import coordinator, finalising
@@ -27,7 +27,7 @@ from fedchain.storage.journal import Journal
 from fedchain.storage.run_store import RunStore, run_ids
 from fedchain.storage.store import Store
 from fedchain.tables import write_table
-from suites.figures import ROOT, Bench, Figure, seconds_of
+from suites.figures import ROOT, Bench, Figure, folder_bytes, seconds_of
 from suites.race import ndcg, write_split
 
 TERMINALS = 10
@@ -63,12 +63,19 @@ def counting() -> Iterator[Counter[str]]:
 def rounds_download(store: Path) -> int:
     """What a terminal reads to follow and confirm every round of a finished run."""
     objects = Store(store)
-    with Journal(store.with_name("follower.sqlite"), durable=False) as journal:
+    with scratch() as folder, Journal(folder / "follower.sqlite", durable=False) as journal:
         replica = Replica(RunStore.open(objects, run_ids(objects)[0]), journal)
         with counting() as moved:
             replica.catch_up()
             replica.confirm()
     return moved["down"]
+
+
+def terminal_bytes(store: Path) -> tuple[int, int]:
+    """The most that a terminal of a simulated run has written, and all that it would read as a separate party."""
+    up = max(folder_bytes(own) for own in store.glob("*/0x*"))
+    shared = ("*/0x*/keys/*", "*/0x*/inspection/*", "*/0x*/transcripts/*", "*/0x*/witness", "*/*/manifest.json")
+    return up, rounds_download(store) + sum(folder_bytes(store, pattern) for pattern in shared)
 
 
 def traffic(bench: Bench) -> Iterator[Figure]:
@@ -79,6 +86,10 @@ def traffic(bench: Bench) -> Iterator[Figure]:
     yield Figure("  its NDCG@10", ndcg(bench, bench.folder / "few/out/model"), "")
     yield Figure("  receipts and inspection, over all processes", spent.value, "s")
     yield Figure("  that over the rest", 100 * spent.value / (seconds - spent.value), "%", at_most=5)
+
+    up, down = terminal_bytes(bench.folder / "few/out/store")
+    yield Figure("  a terminal's upload", up / 1e6, "MB")
+    yield Figure("  its traffic, up and down", (up + down) / 1e6, "MB", at_most=6)
 
     moved, quality = _separately(bench, items)
     yield Figure("10 separate terminals: NDCG@10", quality, "")
