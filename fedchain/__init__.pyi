@@ -3,6 +3,10 @@ from .api.checking import history as history
 from .api.checking import runs as runs
 from .api.checking import verify as verify
 from .api.demo import demo as demo
+from .api.disputes import answer_dispute as answer_dispute
+from .api.disputes import dispute as dispute
+from .api.disputes import submit_dispute as submit_dispute
+from .api.disputes import withdraw_dispute as withdraw_dispute
 from .api.evaluating import evaluate as evaluate
 from .api.forgetting import forget as forget
 from .api.modules import load_module as load_module
@@ -16,11 +20,7 @@ from .api.recommenders import terminal as terminal
 from .api.recommenders import train as train
 from .api.setting_up import deploy as deploy
 from .api.setting_up import keygen as keygen
-from .api.statements import answer_dispute as answer_dispute
-from .api.statements import dispute as dispute
 from .api.statements import revoke as revoke
-from .api.statements import submit_dispute as submit_dispute
-from .api.statements import withdraw_dispute as withdraw_dispute
 from .api.statements import witness as witness
 from .context import Options as Options
 from .errors import FedchainError as FedchainError

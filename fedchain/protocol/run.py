@@ -98,6 +98,11 @@ class Run:
     def masked(self) -> bool:
         return self.manifest.votes == "masked"
 
+    @property
+    def majority(self) -> int:
+        """Of the witnesses. It revokes a run, or answers a dispute, whatever the threshold."""
+        return len(self.manifest.witnesses) // 2 + 1
+
     def name(self, terminal: int) -> str:
         return self.manifest.terminals[terminal].name
 

@@ -22,7 +22,7 @@ def test_a_broken_runs_report_points_at_the_round(scripted, tmp_path, page, monk
         scripting, "roster", lambda signers: [Party(f"{i} {MARKUP}", s.address) for i, s in enumerate(signers)]
     )
     run = scripted().play().anchor().play({}).play(nudge=np.ones(scripting.PARAMETERS, np.int32)).finish()
-    fedchain.dispute(str(run.run.ref), round=3, reason="bad-record", home=run.member_home(2))
+    fedchain.dispute(run.model, round=3, reason="bad-record", home=run.member_home(2))
     fedchain.report(run.store.store.url, tmp_path / "report.html", home=run.home.path)
 
     fetched = []
