@@ -49,4 +49,5 @@ class Grid:
         tensor, span = self._tensors[bisect_right(self._tensors, parameter, key=lambda pair: pair[1].start) - 1]
         if len(tensor.shape) < 2:
             return tensor.name, parameter - span.start, None
-        return tensor.name, *divmod(parameter - span.start, tensor.size // tensor.shape[0])
+        row, column = divmod(parameter - span.start, tensor.size // tensor.shape[0])
+        return tensor.name, row, column
