@@ -120,7 +120,7 @@ def test_judging_works_in_a_later_process_without_torch(shop, command):
 def test_making_a_key_needs_no_chain_client(tmp_path):
     done = python("-X", "importtime", "-m", "fedchain", "keygen", "--name", "a", "--output", tmp_path / "card")
     imported = {line.rpartition("|")[2].strip() for line in done.err.splitlines()}
-    assert (done.code, "eth_keys" in imported, "web3" in imported) == (0, True, False)
+    assert (done.code, "fedchain.protocol.signing" in imported, "web3" in imported) == (0, True, False)
 
 
 def test_the_package_lists_its_names_without_the_extras_and_leaves_the_process_alone():

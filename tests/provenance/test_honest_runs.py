@@ -11,7 +11,7 @@ from pathlib import Path
 import pytest
 
 import fedchain
-from fedchain.protocol import limits, messages, replay, signing
+from fedchain.protocol import messages, replay, signing
 from fedchain.protocol.checks import Check
 from fedchain.protocol.replay import finished
 from fedchain.provenance import rounds, turns
@@ -161,19 +161,20 @@ def test_a_forged_model_has_no_provenance(scripted):
 def test_a_distant_store_is_read_side_by_side_and_gives_the_same_audit(scripted, monkeypatch, room):
     run = scripted(rounds=6, terminals=10)
     with_absences(run, seed=1)
-    near, get, asked, busy, most = run.audit().to_json(), Folder.get, Counter(), set(), [0]
+    near, get, asked, busy, most = run.audit().to_json(), Folder.get, Counter(), {}, []
 
     def slow(folder, key, limit):
         asked[key] += 1
-        busy.add(key)
+        busy[key] = limit
         time.sleep(0.003)
-        most[0] = max(most[0], len(busy))
-        busy.discard(key)
+        most.append(list(busy.values()))
+        busy.pop(key, None)
         return get(folder, key, limit)
 
     monkeypatch.setattr(Folder, "get", slow)
     for module in (store, rounds):
         monkeypatch.setattr(module, "MOST_BYTES_AHEAD", room)
     assert run.audit().to_json() == near
-    assert 1 < most[0] <= room // limits.MESSAGE_BYTES + 1
+    assert max(map(len, most)) > 1
+    assert max(sum(sizes) - max(sizes, default=0) for sizes in most) <= room, "one is read outside the room"
     assert {count for key, count in asked.items() if "/votes/" in key} == {1}
